@@ -1,0 +1,10 @@
+package idem
+
+import "github.com/onceflow/onceflow/internal/store"
+
+// Store is where tokens, entities and the outbox are kept. Get one from
+// redisstore.New or sqlstore.New. It is safe for concurrent use, and any number
+// of consumers and processes may share the server behind it.
+type Store store.Handle
+
+func (s *Store) backend() store.Backend { return (*store.Handle)(s).Backend() }

@@ -1,0 +1,28 @@
+// Package limit states the sizes beyond which onceflow refuses input.
+package limit
+
+const (
+	// Name is the longest name of a consumer, in bytes.
+	Name = 100
+	// ID is the longest message id, in bytes.
+	ID = 1024
+	// Key is the longest key, in bytes.
+	Key = 1024
+	// Emits is the most messages that handling one message may emit.
+	Emits = 10_000
+	// EmitBytes is the most that those messages may weigh together.
+	EmitBytes = 8 << 20
+	// Entity is the largest entity, in bytes: data, timers, facts, parked events
+	// and history together.
+	Entity = 4 << 20
+	// Timers is the most timers that one entity may have set.
+	Timers = 1000
+	// TimerName is the longest name of a timer, in bytes.
+	TimerName = 255
+	// Facts is the most facts that one entity remembers.
+	Facts = 50_000
+	// Parked is the most events that one entity may have parked.
+	Parked = 1000
+	// History is how many outcomes an entity keeps; older ones are dropped.
+	History = 100
+)

@@ -1,0 +1,120 @@
+// Package store is the contract between onceflow and the place where it keeps
+// tokens, entities and the outbox. Package storetest checks a backend against it.
+//
+// Four rules hold for every method:
+//
+//   - Time is the store's clock, to the millisecond, never the caller's.
+//   - After an error the caller knows nothing, and may repeat the call with the
+//     same arguments. The repeat recognises an earlier success as its own.
+//   - A nil error means that what the call wrote is as durable as configured.
+//     So is what it read, if an ack, a publish or a caller's result can follow
+//     from it: a finished token or a parcel.
+//   - Names and keys are bytes. They compare exactly and are never interpreted.
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"time"
+)
+
+// Format is the version of the stored layout that this code writes. A backend
+// records it on first use and refuses a higher one with ErrNewerFormat.
+const Format = 1
+
+// Errors that repeating a call cannot cure. Any other error is worth a retry.
+var (
+	// ErrForgot means that the store does not hold the Scope's StoreID.
+	ErrForgot = errors.New("the store has lost its data, or is another store")
+	// ErrDeposed means that the store holds another Epoch than the Scope's.
+	ErrDeposed = errors.New("another worker owns the consumer")
+	// ErrNewerFormat means that a later release of onceflow wrote the store.
+	ErrNewerFormat = errors.New("the store was written by a newer release of onceflow")
+)
+
+// Backend is a store. Implementations are safe for concurrent use, also by
+// several processes.
+type Backend interface {
+	Guards
+	Tokens
+	Entities
+	Outbox
+	Registers
+
+	// Inspect reports the server's settings that weaken the promise.
+	Inspect(ctx context.Context) ([]Finding, error)
+}
+
+// Scope names whose data a call is about, and what the caller believes of it.
+// Scopes never see each other's tokens, entities or outbox.
+type Scope struct {
+	// Name is a consumer's name or a scope of package idem: at most 255 bytes.
+	Name string
+	// StoreID and Epoch are the guard. Claim, Renew and Commit compare them
+	// with the stored guard of every shard that they touch, atomically with
+	// their writes, and fail with ErrForgot or ErrDeposed, in that order. A
+	// zero StoreID turns the check off.
+	StoreID, Epoch uint64
+}
+
+// Guards let a worker notice that the store forgot everything, and let the
+// owner of an ordered consumer fence off the one before it.
+type Guards interface {
+	// Bind gives the scope the store id proposed unless it has one, and returns
+	// the one in force. Racing callers agree. Shards that lack the id, or hold
+	// another, are given it with epoch zero.
+	Bind(ctx context.Context, scope string, proposed uint64) (uint64, error)
+
+	// Verify checks the guard on every shard, as a commit would.
+	Verify(ctx context.Context, scope Scope) error
+
+	// SetEpoch stores scope.Epoch on every shard, or fails with ErrForgot. Once
+	// it returns, no call with another epoch writes anything, not even one that
+	// began before.
+	SetEpoch(ctx context.Context, scope Scope) error
+}
+
+// Registers are small named values in groups, changed by compare-and-swap.
+// Worker ids, the settled range and everything else off the hot path are built
+// on them. Groups and names are at most 255 bytes; values are not empty.
+type Registers interface {
+	// Registers returns those of the named registers that exist, or the whole
+	// group if none is named, and the store's time.
+	Registers(ctx context.Context, group string, names ...string) (map[string][]byte, time.Time, error)
+
+	// Swap sets a register to next if it holds prev, where nil stands for
+	// absent. It reports true if it did, or if the register already held next.
+	Swap(ctx context.Context, group, name string, prev, next []byte) (bool, error)
+}
+
+// Finding is a setting that weakens the promise.
+type Finding struct {
+	Setting string // the setting and its value, as the server names them
+	Risk    string // what it can lose
+	Fix     string // what to change
+	Unsafe  bool   // effects can be lost or doubled with no fault at all
+}
+
+// Nonce returns a random number that is not zero, for a fence, a commit, a
+// store id or an epoch.
+func Nonce() uint64 {
+	var b [8]byte
+	for {
+		_, _ = rand.Read(b[:]) // documented never to fail
+		if n := binary.BigEndian.Uint64(b[:]); n != 0 {
+			return n
+		}
+	}
+}
+
+// Handle hides a Backend inside idem.Store, which has Handle as its underlying
+// type: only this module can convert one to the other.
+type Handle struct{ backend Backend }
+
+// Wrap hides a backend.
+func Wrap(b Backend) *Handle { return &Handle{backend: b} }
+
+// Backend returns what Wrap was given.
+func (h *Handle) Backend() Backend { return h.backend }
