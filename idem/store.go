@@ -1,6 +1,13 @@
 package idem
 
-import "github.com/onceflow/onceflow/internal/store"
+import (
+	"errors"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// maxScope leaves room for a prefix within the 255 bytes of a store's names.
+const maxScope = 200
 
 // Store is where tokens, entities and the outbox are kept. Get one from
 // redisstore.New or sqlstore.New. It is safe for concurrent use, and any number
@@ -8,3 +15,10 @@ import "github.com/onceflow/onceflow/internal/store"
 type Store store.Handle
 
 func (s *Store) backend() store.Backend { return (*store.Handle)(s).Backend() }
+
+func (s *Store) check() error {
+	if s == nil || s.backend() == nil {
+		return errors.New("idem: there is no store: get one from redisstore.New or sqlstore.New")
+	}
+	return nil
+}
