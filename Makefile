@@ -1,0 +1,40 @@
+# Where `make tools` keeps the programs that the system does not provide.
+ONCEFLOW_TOOLS ?= $(HOME)/.cache/onceflow
+export ONCEFLOW_TOOLS
+
+# Narrow a run like this: make test PKGS=./idem/... TESTFLAGS='-run Claim -v'
+PKGS ?= ./...
+TESTFLAGS ?=
+
+MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+LINTER = $(firstword $(wildcard $(ONCEFLOW_TOOLS)/lint/bin/golangci-lint) golangci-lint)
+
+# Strict: a server that is missing fails its tests instead of skipping them.
+# No cached results: go test cannot see the servers and binaries that tests run.
+GOTEST = ONCEFLOW_TEST_STRICT=1 go test -race -count=1
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help build tools lint test test-all
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build the commands into bin/
+	go build -o bin/ ./cmd/...
+
+tools: ## Install the servers, browser and linter that are missing
+	@scripts/tools.sh
+
+lint: ## Run go vet and golangci-lint on all code, tests included
+	@scripts/tools.sh lint
+	for module in $(MODULES); do \
+		(cd $$module && go vet ./... && "$(LINTER)" run --allow-parallel-runners ./...) || exit; \
+	done
+
+test: tools lint ## Lint, then test against real servers with the race detector
+	$(GOTEST) -timeout 20m $(PKGS) $(TESTFLAGS)
+
+test-all: tools lint ## The same, with MySQL and the slow failover tests
+	@scripts/tools.sh mysql
+	ONCEFLOW_TEST_LONG=1 $(GOTEST) -timeout 60m $(PKGS) $(TESTFLAGS)
