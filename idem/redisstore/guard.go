@@ -1,0 +1,34 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// Bind implements store.Guards. The first shard decides, so racing callers agree.
+func (b *backend) Bind(ctx context.Context, scope string, proposed uint64) (uint64, error) {
+	first := b.newCall(bindScript, unguarded(scope), only(0), 2).add(pack(proposed), false)
+	if err := b.run(ctx, bindScript, first); err != nil {
+		return 0, err
+	}
+	id := first.reply.text()
+	if len(id) != 8 {
+		return 0, fmt.Errorf("redis bind: %w", errDamaged)
+	}
+	if err := b.run(ctx, bindScript, b.newCalls(bindScript, unguarded(scope), allShards&^only(0), id, true)...); err != nil {
+		return 0, err
+	}
+	return uint64At(id, 0), nil
+}
+
+// Verify implements store.Guards.
+func (b *backend) Verify(ctx context.Context, scope store.Scope) error {
+	return b.run(ctx, verifyScript, b.newCalls(verifyScript, scope, allShards)...)
+}
+
+// SetEpoch implements store.Guards.
+func (b *backend) SetEpoch(ctx context.Context, scope store.Scope) error {
+	return b.run(ctx, epochScript, b.newCalls(epochScript, unguarded(scope.Name), allShards, packGuard(scope))...)
+}

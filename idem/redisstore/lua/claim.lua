@@ -1,0 +1,116 @@
+-- Claim: lease tokens and their keys.
+--
+-- ARGV[3]  the head of a claim: CLAIMED and the fence
+-- ARGV[4]  the lease, in milliseconds
+-- ARGV[5]  how long after its deadline an abandoned claim is dropped; 0 for never
+-- ARGV[6]  1 to mark the claims as made alone, else 0
+-- ARGV[7]  two bytes a group: how many tokens it has, or 0 for one without a key
+-- ARGV[8]  T, the number of tokens
+-- ARGV[9]  K, the number of groups with a key
+-- then     T token names, K lease names, K entity names, and
+--          T offers (fingerprint 8, stamp 8)
+--
+-- Answers {now, entities} if nothing was there before, and otherwise
+-- {now, entities, tokens, busy}: the entities of the keys that were leased, each
+-- token as it is now stored (nil if it was absent), and the busy groups, from 0.
+
+local head, keep, alone, shape = ARGV[3], tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7]
+local T, K = tonumber(ARGV[8]), tonumber(ARGV[9])
+local tokenAt = 9
+local leaseAt, entityAt, offerAt = tokenAt + T, tokenAt + T + K, tokenAt + T + 2 * K
+
+local deadline = now + ARGV[4]
+local lease = head .. struct.pack('>d', deadline)
+local tail = struct.pack('>I4BBBd', 0, 0, 0, alone, deadline)
+
+local writes, n = {}, 0
+
+local function expireWrites()
+  if keep > 0 then
+    local at = digits(deadline + keep)
+    for i = 1, n, 2 do
+      call('PEXPIREAT', writes[i], at)
+    end
+  end
+end
+
+-- The usual batch is all new, and one MSETNX claims it.
+for i = 1, T do
+  writes[n + 1], writes[n + 2], n = ARGV[tokenAt + i], head .. ARGV[offerAt + i] .. tail, n + 2
+end
+for i = 1, K do
+  writes[n + 1], writes[n + 2], n = ARGV[leaseAt + i], lease, n + 2
+end
+if call('MSETNX', unpack(writes)) == 1 then
+  expireWrites()
+  return {now, K > 0 and call('MGET', unpack(ARGV, entityAt + 1, entityAt + K)) or {}}
+end
+
+local fence = sub(head, 2)
+
+-- reclaim decides on a token that is not final. It returns the value to store, if
+-- the token is ours, and whether the group is busy.
+local function reclaim(old, offer)
+  if sub(old, HEAD + 1, HEAD + 8) ~= sub(offer, 1, 8) then
+    return nil, false
+  end
+  local claimed, ours = byte(old) == CLAIMED, sub(old, 2, HEAD) == fence
+  if ours then
+    return claimed and withDeadline(old, deadline), not claimed
+  end
+  if deadlineOf(old) > now then
+    return nil, claimed
+  end
+  local strikes, deaths, wasAlone = byte(old, STRIKES, STRIKES + 2)
+  if claimed then
+    strikes, deaths = math.min(strikes + 1, 255), math.min(deaths + wasAlone, 255)
+  end
+  return head .. sub(old, HEAD + 1, STRIKES - 1) .. struct.pack('>BBBd', strikes, deaths, alone, deadline), false
+end
+
+local tokens = call('MGET', unpack(ARGV, tokenAt + 1, tokenAt + T))
+local leases = K > 0 and call('MGET', unpack(ARGV, leaseAt + 1, leaseAt + K))
+local entities, busy = {}, {}
+local t, k = 0, 0
+n = 0
+for group = 0, #shape / 2 - 1 do
+  local high, low = byte(shape, 2 * group + 1, 2 * group + 2)
+  local count, before, blocked = high * 256 + low, n, false
+  for _ = 1, count > 0 and count or 1 do
+    t = t + 1
+    local old, new = tokens[t], nil
+    if not old then
+      new = head .. ARGV[offerAt + t] .. tail
+    else
+      local state = byte(old)
+      if state ~= DONE and state ~= DEAD then
+        local taken
+        new, taken = reclaim(old, ARGV[offerAt + t])
+        tokens[t], blocked = new or old, blocked or taken
+      end
+    end
+    if new then
+      writes[n + 1], writes[n + 2], n = ARGV[tokenAt + t], new, n + 2
+    end
+  end
+  if count > 0 then
+    k = k + 1
+    if n > before and not blocked then
+      local held = leases[k]
+      blocked = held and sub(held, 1, HEAD) ~= head and deadlineOf(held) > now
+      if not blocked then
+        writes[n + 1], writes[n + 2], n = ARGV[leaseAt + k], lease, n + 2
+        entities[#entities + 1] = ARGV[entityAt + k]
+      end
+    end
+  end
+  if blocked then
+    n, busy[#busy + 1] = before, group
+  end
+end
+
+if n > 0 then
+  call('MSET', unpack(writes, 1, n))
+  expireWrites()
+end
+return {now, #entities > 0 and call('MGET', unpack(entities)) or {}, tokens, busy}

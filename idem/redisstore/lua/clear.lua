@@ -1,0 +1,8 @@
+-- Clear: delete parcels or timers.
+--
+-- ARGV[3..]  the commands, each after its length
+--
+-- Answers 0.
+
+runCommands(3)
+return 0

@@ -1,0 +1,73 @@
+package redisstore
+
+import (
+	"embed"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed lua/*.lua
+var luaFiles embed.FS
+
+// The first line of a script. With either, a replica refuses it, so that even
+// reads come from a master.
+const (
+	// grows makes a full server refuse the script before its first write.
+	grows = "#!lua\n"
+	// evenIfFull is for scripts that a worker needs to empty a full server.
+	evenIfFull = "#!lua flags=allow-oom\n"
+)
+
+var (
+	claimScript     = newScript(grows, "token", "claim").durably()
+	commitScript    = newScript(grows, "token", "parcel", "commands", "commit").durably()
+	refuseScript    = newScript(evenIfFull, "token", "refuse").durably()
+	renewScript     = newScript(evenIfFull, "token", "renew").durably()
+	forgiveScript   = newScript(evenIfFull, "token", "forgive").durably()
+	tokenScript     = newScript(evenIfFull, "get").durably()
+	getScript       = newScript(evenIfFull, "get")
+	bindScript      = newScript(evenIfFull, "bind").durably()
+	epochScript     = newScript(evenIfFull, "epoch").durably()
+	verifyScript    = newScript(evenIfFull, "verify")
+	registersScript = newScript(evenIfFull, "registers")
+	swapScript      = newScript(evenIfFull, "swap").durably()
+	openScript      = newScript(evenIfFull, "open")
+	countScript     = newScript(evenIfFull, "count")
+	sweepScript     = newScript(evenIfFull, "parcel", "sweep").durably()
+	parcelsScript   = newScript(evenIfFull, "parcel", "parcels").durably()
+	requeueScript   = newScript(evenIfFull, "parcel", "requeue").durably()
+	overdueScript   = newScript(evenIfFull, "parcel", "overdue")
+	clearScript     = newScript(evenIfFull, "commands", "clear")
+	timersScript    = newScript(evenIfFull, "timers")
+)
+
+// scriptCommands are all the commands that scripts run.
+var scriptCommands = []string{
+	"del", "get", "hdel", "hget", "hgetall", "hmget", "hset", "mget", "mset", "msetnx",
+	"pexpireat", "pexpiretime", "set", "time", "zadd", "zcount", "zrange", "zrem",
+}
+
+type script struct {
+	name, source, hash string
+	durable            bool // its answer waits for the durability setting
+}
+
+// newScript joins the prelude and the named files. The last is the script's own.
+func newScript(shebang string, files ...string) *script {
+	var source strings.Builder
+	source.WriteString(shebang)
+	for _, name := range append([]string{"prelude"}, files...) {
+		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err) // the files are embedded
+		}
+		source.Write(text)
+	}
+	return &script{name: files[len(files)-1], source: source.String(), hash: redis.NewScript(source.String()).Hash()}
+}
+
+func (s *script) durably() *script {
+	s.durable = true
+	return s
+}
