@@ -7,7 +7,10 @@ import (
 	"fmt"
 )
 
-const secretGroup = "idem:secrets"
+const (
+	secretGroup   = "idem:secrets"
+	maxSecretName = 255
+)
 
 // Secret returns the secret with that name, which the first caller makes: 256
 // random bits as 64 hexadecimal digits. Every process that uses the store gets
@@ -17,8 +20,8 @@ func Secret(ctx context.Context, s *Store, name string) ([]byte, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	if name == "" || len(name) > maxScope {
-		return nil, fmt.Errorf("idem: a secret's name has %d bytes: it needs 1 to %d", len(name), maxScope)
+	if name == "" || len(name) > maxSecretName {
+		return nil, fmt.Errorf("idem: a secret's name has %d bytes: it needs 1 to %d", len(name), maxSecretName)
 	}
 	for {
 		values, _, err := s.backend().Registers(ctx, secretGroup, name)

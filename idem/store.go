@@ -6,9 +6,6 @@ import (
 	"github.com/onceflow/onceflow/internal/store"
 )
 
-// maxScope leaves room for a prefix within the 255 bytes of a store's names.
-const maxScope = 200
-
 // Store is where tokens, entities and the outbox are kept. Get one from
 // redisstore.New or sqlstore.New. It is safe for concurrent use, and any number
 // of consumers and processes may share the server behind it.

@@ -1,0 +1,126 @@
+package once
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+const (
+	// commitTimeout is how long a result waits for a store that is away.
+	commitTimeout = 30 * time.Second
+	// releaseTimeout is short, since a lease that is not released runs out.
+	releaseTimeout = 2 * time.Second
+)
+
+// execute runs fn under a claim that is ours, and ends the claim.
+func (r *run) execute(ctx context.Context, fn Func) ([]byte, error) {
+	// The caller's leaving is fn's business. It stops neither renewal nor commit.
+	detached := context.WithoutCancel(ctx)
+
+	slot := &store.TxSlot{Backend: r.backend}
+	ctx = context.WithValue(ctx, store.TxSlotKey{}, slot)
+	ctx, lose := context.WithCancelCause(context.WithValue(ctx, running{r.backend, r.id}, true))
+	defer lose(nil)
+
+	renewing, stop := context.WithCancel(detached)
+	var renewer sync.WaitGroup
+	renewer.Go(func() { r.renew(renewing, lose) })
+	defer renewer.Wait()
+	defer stop()
+
+	free := true
+	defer func() { // also after a panic
+		if tx := slot.Close(); tx != nil {
+			tx.Rollback()
+		}
+		if free {
+			r.release(detached)
+		}
+	}()
+
+	result, keep, err := fn(ctx)
+	if err != nil {
+		if errors.Is(context.Cause(ctx), errLeaseLost) {
+			err = fmt.Errorf("%w: %w", errLeaseLost, err)
+		}
+		return nil, err
+	}
+
+	done := r.settle(store.Token{State: store.Done, Result: result}, max(keep, r.Retention))
+	committing, cancel := context.WithTimeout(detached, commitTimeout)
+	defer cancel()
+	if tx := slot.Close(); tx != nil {
+		if err := verdict(done, tx.Commit(committing, done)); err != nil {
+			return nil, fmt.Errorf("idem: commit the function's transaction in scope %q: %w", r.Scope, err)
+		}
+		free = false
+		return result, nil
+	}
+	free = false // fn's effects stand, stored or not: do not invite another run
+	if err := verdict(done, r.commit(committing, done)); err != nil {
+		return result, fmt.Errorf("%w: %w", ErrNotStored, err)
+	}
+	return result, nil
+}
+
+// renew extends the lease until ctx ends. It calls lose when the store says that
+// the lease is gone, or has not confirmed it for as long as it lasts.
+func (r *run) renew(ctx context.Context, lose context.CancelCauseFunc) {
+	expiry := time.AfterFunc(r.Lease-time.Since(r.asked), func() { lose(errLeaseLost) })
+	defer expiry.Stop()
+	for pause := r.Lease / 4; sleep(ctx, pause); {
+		held := []store.Held{{Fence: r.fence, Tokens: []store.TokenID{r.id}}}
+		asked := time.Now()
+		call, cancel := context.WithTimeout(ctx, r.Lease/2)
+		err := r.backend.Renew(call, r.scope(), r.Lease, held)
+		cancel()
+		switch {
+		case err != nil:
+			pause = r.Lease / 16
+		case held[0].Lost:
+			lose(errLeaseLost)
+			return
+		default:
+			expiry.Reset(r.Lease - time.Since(asked))
+			pause = r.Lease / 4
+		}
+	}
+}
+
+// release frees the id. The token goes too, so that a request that failed may be
+// corrected and sent again under the same id.
+func (r *run) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	_ = r.commit(ctx, r.settle(store.Token{State: store.Released}, time.Millisecond)) // else the lease runs out
+}
+
+func (r *run) settle(token store.Token, retention time.Duration) *store.Commit {
+	token.Fingerprint = r.fingerprint
+	return &store.Commit{
+		Scope: r.scope(), Nonce: store.Nonce(), Lease: r.Lease, Retention: retention,
+		Groups: []store.CommitGroup{{Fence: r.fence, Tokens: []store.CommitToken{{ID: r.id, Token: token}}}},
+	}
+}
+
+// commit repeats c until the store answers, which recognises a repeat.
+func (r *run) commit(ctx context.Context, c *store.Commit) error {
+	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+		err := r.backend.Commit(ctx, c)
+		if err == nil || errors.Is(err, store.ErrNewerFormat) || !sleep(ctx, pause) {
+			return err
+		}
+	}
+}
+
+func verdict(c *store.Commit, err error) error {
+	if err == nil && !c.Groups[0].Committed {
+		return errLeaseLost
+	}
+	return err
+}
