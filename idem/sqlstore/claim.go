@@ -1,0 +1,193 @@
+package sqlstore
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// Claim implements store.Tokens. It is not synced: if a crash undoes it, its
+// commit finds no fence and writes nothing. What it reads as finished was synced
+// before it became visible.
+func (b *backend) Claim(ctx context.Context, c *store.Claim) error {
+	offered := 0
+	for i := range c.Groups {
+		offered += len(c.Groups[i].Tokens)
+	}
+	b.purge(ctx, offered, busyStep)
+
+	return failed(ctx, "claim", transact(ctx, b.server, lazy, c.Scope, func(s session) error {
+		rows := newBatch(c.Scope, offered)
+		rows.bodies = true
+		for i := range c.Groups {
+			g := &c.Groups[i]
+			rows.addKey(g.Key)
+			for j := range g.Tokens {
+				rows.addToken(g.Tokens[j].ID)
+			}
+		}
+		if err := rows.lock(ctx, s); err != nil {
+			return err
+		}
+		c.Now = time.UnixMilli(rows.now)
+		for i := range c.Groups {
+			rows.claim(c, &c.Groups[i])
+		}
+		return s.save(ctx, rows)
+	}))
+}
+
+// busy is the answer that makes a whole group Busy.
+const busy store.Answer = 0
+
+// answer is the table on store.ClaimGroup.
+func (t *tokenRow) answer(fence, fingerprint uint64, now int64) store.Answer {
+	switch {
+	case !t.live(now):
+		return store.Yours
+	case t.Fingerprint != fingerprint:
+		return store.Mismatch
+	case t.State == store.Done || t.State == store.Dead:
+		return store.Finished
+	case t.State == store.Claimed && t.fence != fence && t.deadline > now:
+		return busy
+	case t.State == store.Released && t.fence == fence:
+		return busy
+	case t.State == store.Released && t.deadline > now:
+		return store.Later
+	}
+	return store.Yours
+}
+
+// claim answers one group. It changes no row until it knows that all can be had.
+func (b *batch) claim(c *store.Claim, g *store.ClaimGroup) {
+	g.Busy, g.Entity = false, store.Entity{}
+	wanted := false
+	for i := range g.Tokens {
+		ask := &g.Tokens[i]
+		ask.Answer = b.byID[ask.ID].answer(c.Fence, ask.Fingerprint, b.now)
+		g.Busy = g.Busy || ask.Answer == busy
+		wanted = wanted || ask.Answer == store.Yours
+	}
+	e := b.byKey[g.Key]
+	if wanted && e != nil && e.fence != int64(c.Fence) && e.deadline > b.now {
+		g.Busy = true
+	}
+	if g.Busy {
+		return
+	}
+
+	deadline, retention := b.now+millis(c.Lease), millis(c.Retention)
+	for i := range g.Tokens {
+		ask := &g.Tokens[i]
+		t := b.byID[ask.ID]
+		ask.Wait = 0
+		if ask.Answer == store.Yours {
+			t.take(c, ask, b.now)
+			t.hold(deadline, retention, b.now)
+		} else if ask.Answer == store.Later {
+			ask.Wait = time.Duration(t.deadline-b.now) * time.Millisecond
+		}
+		ask.Token = t.Token
+	}
+	if wanted && e != nil {
+		if e.version > 0 && !e.exists(b.now) {
+			e.put(&store.Entity{})
+		}
+		e.lease(c.Fence, deadline, retention, b.now)
+		g.Entity = e.entity()
+	}
+}
+
+// take puts a token under the claim's fence.
+func (t *tokenRow) take(c *store.Claim, ask *store.ClaimToken, now int64) {
+	switch {
+	case t.claimedBy(c.Fence, now):
+		return
+	case !t.live(now):
+		t.Token = store.Token{Stamp: ask.Stamp, Fingerprint: ask.Fingerprint}
+	case t.State == store.Claimed:
+		if t.Strikes < math.MaxUint8 {
+			t.Strikes++
+		}
+		if t.alone && t.Deaths < math.MaxUint8 {
+			t.Deaths++
+		}
+	}
+	t.State, t.fence, t.alone, t.refused = store.Claimed, c.Fence, c.Alone, false
+}
+
+// lease gives the key to a fence. A row that could be purged is kept as long as
+// the claim's tokens, so that an entity which expires under a handler still
+// takes its commit.
+func (e *entityRow) lease(fence uint64, deadline, retention, now int64) {
+	e.fence, e.deadline, e.changed = int64(fence), deadline, true
+	if e.version == 0 || e.expires != 0 {
+		e.keepUntil(max(e.expires, deadline+retention), now)
+	}
+}
+
+// Renew implements store.Tokens.
+func (b *backend) Renew(ctx context.Context, scope store.Scope, lease time.Duration, held []store.Held) error {
+	return failed(ctx, "renew", transact(ctx, b.server, lazy, scope, func(s session) error {
+		rows := newBatch(scope, len(held))
+		for _, h := range held {
+			rows.addKey(h.Key)
+			for _, id := range h.Tokens {
+				rows.addToken(id)
+			}
+		}
+		if err := rows.lock(ctx, s); err != nil {
+			return err
+		}
+		for i := range held {
+			held[i].Lost = !rows.renew(&held[i], rows.now+millis(lease))
+		}
+		return s.save(ctx, rows)
+	}))
+}
+
+func (b *batch) renew(h *store.Held, deadline int64) bool {
+	e := b.byKey[h.Key]
+	if e != nil && e.fence != int64(h.Fence) {
+		return false
+	}
+	for _, id := range h.Tokens {
+		if !b.byID[id].claimedBy(h.Fence, b.now) {
+			return false
+		}
+	}
+	var retention int64
+	for _, id := range h.Tokens {
+		t := b.byID[id]
+		retention = t.expires - t.deadline
+		t.hold(deadline, retention, b.now)
+	}
+	if e != nil {
+		e.lease(h.Fence, deadline, retention, b.now)
+	}
+	return true
+}
+
+// Forgive implements store.Tokens.
+func (b *backend) Forgive(ctx context.Context, scope string, held []store.Held) error {
+	return b.call(ctx, "forgive", lazy, func(s session) error {
+		rows := newBatch(store.Scope{Name: scope}, len(held))
+		for _, h := range held {
+			for _, id := range h.Tokens {
+				rows.addToken(id)
+			}
+		}
+		if err := rows.lock(ctx, s); err != nil {
+			return err
+		}
+		for _, t := range rows.tokens {
+			if t.live(rows.now) && (t.State == store.Claimed || t.State == store.Released) {
+				t.Strikes, t.Deaths, t.changed = 0, 0, true
+			}
+		}
+		return s.save(ctx, rows)
+	})
+}

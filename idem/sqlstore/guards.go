@@ -1,0 +1,116 @@
+package sqlstore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// Bind implements store.Guards.
+func (b *backend) Bind(ctx context.Context, scope string, proposed uint64) (uint64, error) {
+	var id int64
+	err := b.call(ctx, "bind", durable, func(s session) error {
+		if err := errors.Join(checkName("scope", scope), checkFormat(ctx, s)); err != nil {
+			return err
+		}
+		if found, err := one(ctx, s, "read_guard", []any{blob(scope)}, &id, new(int64)); found || err != nil {
+			return err
+		}
+		id = int64(proposed)
+		return insert(ctx, s, "insert_guard", blob(scope), id)
+	})
+	return uint64(id), err
+}
+
+// Verify implements store.Guards.
+func (b *backend) Verify(ctx context.Context, scope store.Scope) error {
+	return b.call(ctx, "verify", reading, func(s session) error {
+		if err := checkFormat(ctx, s); err != nil {
+			return err
+		}
+		rows := batch{scope: scope}
+		if _, err := one(ctx, s, "read_guard", []any{blob(scope.Name)}, &rows.storeID, &rows.epoch); err != nil {
+			return err
+		}
+		return rows.checkGuard()
+	})
+}
+
+// SetEpoch implements store.Guards. Every guarded transaction holds a shared
+// lock from before it reads the guard until it ends, and this takes that lock
+// exclusively.
+func (b *backend) SetEpoch(ctx context.Context, scope store.Scope) error {
+	return b.call(ctx, "set the epoch", durable, func(s session) error {
+		if err := s.exclude(ctx, scope.Name); err != nil {
+			return err
+		}
+		var id int64
+		found, err := one(ctx, s, "lock_guard", []any{blob(scope.Name)}, &id)
+		if err != nil {
+			return err
+		}
+		if !found || uint64(id) != scope.StoreID {
+			return store.ErrForgot
+		}
+		_, err = s.exec(ctx, "set_epoch", int64(scope.Epoch), blob(scope.Name))
+		return err
+	})
+}
+
+// Registers implements store.Registers.
+func (b *backend) Registers(ctx context.Context, group string, names ...string) (map[string][]byte, time.Time, error) {
+	values := map[string][]byte{}
+	var now int64
+	err := b.call(ctx, "read registers", reading, func(s session) error {
+		clear(values)
+		stmt, args := "read_group", []any{blob(group)}
+		if len(names) > 0 {
+			stmt, args = "read_range", append(args, blob(slices.Min(names)), blob(slices.Max(names)))
+		}
+		var name string
+		var value []byte
+		err := each(ctx, s, stmt, args, []any{&name, &value}, func() error {
+			if len(names) == 0 || slices.Contains(names, name) {
+				values[name] = value
+			}
+			return nil
+		})
+		if err == nil {
+			now, err = clock(ctx, s)
+		}
+		return err
+	})
+	return values, time.UnixMilli(now), err
+}
+
+// Swap implements store.Registers.
+func (b *backend) Swap(ctx context.Context, group, name string, prev, next []byte) (swapped bool, err error) {
+	err = b.call(ctx, "swap a register", durable, func(s session) error {
+		if err := errors.Join(checkName("group", group), checkName("register's name", name)); err != nil {
+			return err
+		}
+		var held []byte
+		found, err := one(ctx, s, "lock_register", []any{blob(group), blob(name)}, &held)
+		swapped = bytes.Equal(held, prev) || bytes.Equal(held, next)
+		switch {
+		case err != nil || !swapped || bytes.Equal(held, next):
+		case !found:
+			err = insert(ctx, s, "insert_register", blob(group), blob(name), next)
+		case len(next) == 0:
+			_, err = s.exec(ctx, "delete_register", blob(group), blob(name))
+		default:
+			_, err = s.exec(ctx, "update_register", next, blob(group), blob(name))
+		}
+		return err
+	})
+	return swapped && err == nil, err
+}
+
+func clock(ctx context.Context, s session) (now int64, err error) {
+	_, err = one(ctx, s, "clock", nil, &now)
+	return now, err
+}

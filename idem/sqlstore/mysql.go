@@ -1,0 +1,168 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// mysql is a MySQL or MariaDB server.
+type mysql struct {
+	db  *sql.DB
+	sql statements
+}
+
+func (m *mysql) begin(ctx context.Context, mode mode, _ store.Scope) (session, error) {
+	s, err := m.enter(ctx, mode != reading, stallLimit)
+	if err != nil {
+		return nil, err
+	}
+	// With autocommit off, the next statement starts the transaction.
+	err = s.script(ctx, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+	if err == nil && mode == reading {
+		err = s.script(ctx, "START TRANSACTION READ ONLY")
+	}
+	if err != nil {
+		s.release(ctx)
+		return nil, err
+	}
+	return s, nil
+}
+
+// enter takes a connection and, if it is to hold locks, changes the settings
+// that release puts back.
+func (m *mysql) enter(ctx context.Context, locking bool, stall time.Duration) (*mysqlSession, error) {
+	conn, err := m.db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &mysqlSession{mysql: m, conn: conn, run: conn}
+	if locking {
+		if _, err := s.exec(ctx, "enter", int64(stall/time.Second)); err != nil {
+			discard(conn)
+			return nil, err
+		}
+		s.restore = []string{m.sql["leave"]}
+	}
+	return s, nil
+}
+
+func (m *mysql) lend(wait, life context.Context, stall time.Duration) (loan, error) {
+	s, err := m.enter(wait, true, stall)
+	if err != nil {
+		return nil, err
+	}
+	if s.tx, err = s.conn.BeginTx(life, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err == nil {
+		s.run = s.tx
+		err = s.script(wait, "SAVEPOINT onceflow")
+	}
+	if err != nil {
+		s.release(wait)
+		return nil, err
+	}
+	return s, nil
+}
+
+func (m *mysql) migrating(ctx context.Context, do func(session) error) error {
+	s, err := m.enter(ctx, true, stallLimit)
+	if err != nil {
+		return err
+	}
+	defer discard(s.conn) // which frees the lock
+	for held := 0; held == 0; {
+		if _, err := one(ctx, s, "lock_migrations", nil, &held); err != nil {
+			return err
+		}
+	}
+	if err := do(s); err != nil {
+		return err
+	}
+	return s.commit(ctx)
+}
+
+func (m *mysql) inspect(ctx context.Context, s session) (findings []store.Finding, err error) {
+	var flush, binlog, syncBinlog, packet int64
+	if _, err := one(ctx, s, "settings", nil, &flush, &binlog, &syncBinlog, &packet); err != nil {
+		return nil, err
+	}
+	add := func(name string, value int64, risk, want string) {
+		findings = append(findings, store.Finding{Setting: fmt.Sprintf("%s=%d", name, value), Risk: risk, Fix: "set " + name + "=" + want})
+	}
+	if flush != 1 && flush != 3 { // MariaDB's 3 syncs even more
+		add("innodb_flush_log_at_trx_commit", flush, "a crash or a power failure can lose the last second of commits, whose messages were acked", "1")
+	}
+	if binlog != 0 && syncBinlog != 1 {
+		add("sync_binlog", syncBinlog, "a power failure can lose the last commits, whose messages were acked, here or on the replicas", "1")
+	}
+	if packet < 16<<20 {
+		add("max_allowed_packet", packet, "a commit with a large entity or result is refused every time", "16M")
+	}
+	return findings, nil
+}
+
+// tuple is a row of values, which expand writes in brackets.
+type tuple []any
+
+// inlineLimit is the longest blob that is written into a statement's text.
+const inlineLimit = 16 << 10
+
+// expand replaces each placeholder with its argument: numbers in decimal and
+// bytes in hex, so that no text of a user's is ever parsed as SQL, under any
+// character set or SQL mode. That spares the round trip of preparing, and has no
+// limit on placeholders. Only long blobs, which hex would double, stay arguments.
+func expand(text string, args []any) (string, []any) {
+	var e expansion
+	for _, arg := range args {
+		before, after, _ := strings.Cut(text, "?")
+		e.text, text = append(e.text, before...), after
+		e.value(arg)
+	}
+	return string(append(e.text, text...)), e.args
+}
+
+type expansion struct {
+	text []byte
+	args []any
+}
+
+func (e *expansion) value(arg any) {
+	switch v := arg.(type) {
+	case int64:
+		e.text = strconv.AppendInt(e.text, v, 10)
+	case []int64:
+		expandList(e, v)
+	case [][]byte:
+		expandList(e, v)
+	case []tuple:
+		expandList(e, v)
+	case tuple:
+		e.text = append(e.text, '(')
+		expandList(e, v)
+		e.text = append(e.text, ')')
+	case []byte:
+		if v == nil {
+			e.text = append(e.text, "NULL"...)
+		} else if len(v) <= inlineLimit {
+			e.text = append(hex.AppendEncode(append(e.text, "x'"...), v), '\'')
+		} else {
+			e.text, e.args = append(e.text, '?'), append(e.args, v)
+		}
+	default:
+		e.text, e.args = append(e.text, '?'), append(e.args, v)
+	}
+}
+
+func expandList[T any](e *expansion, list []T) {
+	for i, item := range list {
+		if i > 0 {
+			e.text = append(e.text, ',')
+		}
+		e.value(item)
+	}
+}

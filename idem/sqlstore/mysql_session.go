@@ -1,0 +1,173 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// A statement takes no more rows once it has this many, or this many bytes of
+// them. MariaDB turns a list of 1,000 values into a subquery, which may scan.
+const (
+	statementRows  = 512
+	statementBytes = 1 << 20
+)
+
+// mysqlSession is a transaction. Only a handler's has a tx.
+type mysqlSession struct {
+	*mysql
+	conn    *sql.Conn
+	tx      *sql.Tx
+	run     runner
+	restore []string
+	ended   bool
+}
+
+func (s *mysqlSession) exec(ctx context.Context, name string, args ...any) (int64, error) {
+	text, args := expand(s.sql[name], args)
+	return affected(s.run.ExecContext(ctx, text, args...))
+}
+
+func (s *mysqlSession) query(ctx context.Context, name string, args ...any) (*sql.Rows, error) {
+	text, args := expand(s.sql[name], args)
+	return s.run.QueryContext(ctx, text, args...)
+}
+
+func (s *mysqlSession) script(ctx context.Context, text string) error {
+	_, err := s.run.ExecContext(ctx, text)
+	return err
+}
+
+func (s *mysqlSession) exclude(context.Context, string) error { return nil }
+
+func (s *mysqlSession) load(ctx context.Context, b *batch) error {
+	var name, record sql.RawBytes
+	var purgeAt int64
+	for tokens := range slices.Chunk(b.tokens, statementRows) {
+		ids := column(tokens, func(t *tokenRow) []byte { return t.id[:] })
+		err := each(ctx, s, "load_tokens", []any{ids}, []any{&name, &purgeAt, &record}, func() error {
+			return b.byID[store.TokenID(name)].read(nil, purgeAt, record)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	var e entityRow
+	scope := blob(b.scope.Name)
+	for entities := range slices.Chunk(b.entities, statementRows) {
+		keys := column(entities, func(e *entityRow) []byte { return []byte(e.key) })
+		err := each(ctx, s, "load_entities", []any{flag(b.bodies), scope, keys}, e.targets(&name, &e.body), func() error {
+			b.byKey[string(name)].read(&e)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if b.scope.StoreID != 0 {
+		return each(ctx, s, "load_guard", []any{scope}, []any{&b.now, &b.storeID, &b.epoch}, nil)
+	}
+	return each(ctx, s, "clock", nil, []any{&b.now}, nil)
+}
+
+func (s *mysqlSession) save(ctx context.Context, b *batch) error {
+	scope := blob(b.scope.Name)
+	token := func(t *tokenRow) tuple { return tuple{t.id[:], t.purgeAt, t.record()} }
+	entity := func(e *entityRow) tuple { return e.values(scope, blob(e.key)) }
+	timerKey := func(t store.Timer) tuple { return tuple{scope, t.Due.UnixMilli(), t.ID, blob(t.Key)} }
+	timer := func(t store.Timer) tuple { return append(timerKey(t), blob(t.Name), flag(t.Parking)) }
+
+	for _, w := range []struct {
+		name  string
+		rows  []tuple
+		races bool
+	}{
+		{"insert_tokens", column(where(b.tokens, (*tokenRow).inserted), token), true},
+		{"insert_entities", column(where(b.entities, (*entityRow).inserted), entity), true},
+		{"update_tokens", column(where(b.tokens, (*tokenRow).updated), token), false},
+		{"update_entities", column(where(b.entities, (*entityRow).updated), entity), false},
+		{"delete_timers", column(b.cancelTimers, timerKey), false},
+		{"insert_timers", column(b.setTimers, timer), false},
+		{"insert_parts", column(b.parts, func(p part) tuple { return p.values(b.scope.Name) }), false},
+	} {
+		if err := s.writeRows(ctx, w.name, w.rows); w.races && classify(err) == duplicate {
+			return errRaced
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeRows runs a statement over rows, in as many pieces as keep it well within
+// max_allowed_packet.
+func (s *mysqlSession) writeRows(ctx context.Context, name string, rows []tuple) error {
+	for len(rows) > 0 {
+		n, size := 0, 0
+		for ; n < len(rows) && n < statementRows && size < statementBytes; n++ {
+			for _, v := range rows[n] {
+				if b, ok := v.([]byte); ok {
+					size += len(b)
+				}
+			}
+		}
+		if _, err := s.exec(ctx, name, rows[:n]); err != nil {
+			return err
+		}
+		rows = rows[n:]
+	}
+	return nil
+}
+
+// purge selects and then deletes, since a DELETE cannot skip locked rows.
+func (s *mysqlSession) purge(ctx context.Context, limit int64) (int64, error) {
+	var tokens, entities []tuple
+	var scope, key []byte
+	err := each(ctx, s, "expired_tokens", []any{limit}, []any{&key}, func() error {
+		tokens = append(tokens, tuple{key})
+		return nil
+	})
+	if err == nil {
+		err = each(ctx, s, "expired_entities", []any{limit}, []any{&scope, &key}, func() error {
+			entities = append(entities, tuple{blob(scope), key})
+			return nil
+		})
+	}
+	if err == nil {
+		err = s.writeRows(ctx, "delete_tokens", tokens)
+	}
+	if err == nil {
+		err = s.writeRows(ctx, "delete_entities", entities)
+	}
+	return int64(max(len(tokens), len(entities))), err
+}
+
+// commit sends COMMIT as a statement even with a tx, whose own Commit the driver
+// does not let a context interrupt.
+func (s *mysqlSession) commit(ctx context.Context) error {
+	err := s.script(ctx, "COMMIT AND NO CHAIN NO RELEASE")
+	s.ended = err == nil
+	return err
+}
+
+func (s *mysqlSession) release(ctx context.Context) {
+	if s.tx != nil {
+		_ = s.tx.Rollback() // if it fails, so does the ROLLBACK below
+	}
+	if !s.ended {
+		// First, because turning autocommit on commits.
+		s.restore = append([]string{"ROLLBACK AND NO CHAIN NO RELEASE"}, s.restore...)
+	}
+	giveBack(ctx, s.conn, s.restore...)
+}
+
+func (s *mysqlSession) handlerTx() *sql.Tx { return s.tx }
+
+// guard has nothing to do while autocommit is off.
+func (s *mysqlSession) guard(context.Context) {}
+
+func (s *mysqlSession) reclaim(ctx context.Context, _ store.Scope) error {
+	return s.script(ctx, "RELEASE SAVEPOINT onceflow")
+}

@@ -1,0 +1,240 @@
+package sqlstore
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/limit"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// row is what a batch knows of any row. Times are Unix milliseconds.
+type row struct {
+	found   bool // load found and locked it
+	changed bool // save must write it
+	moved   bool // an indexed column is among the changes
+	place   any  // where load found it, if the database has such addresses
+	purgeAt int64
+}
+
+func (r *row) inserted() bool { return r.changed && !r.found }
+func (r *row) updated() bool  { return r.changed && r.found }
+
+// keepUntil lets the row be purged soon after end, or never if end is zero.
+// Changing an indexed column is the dearest part of an update, so purgeAt is
+// set a little late and then left alone while it is near enough.
+func (r *row) keepUntil(end, now int64) {
+	r.changed = true
+	left := max(end-now, 0)
+	switch {
+	case r.purgeAt >= end && r.purgeAt-end <= left/4:
+		return
+	case end == 0:
+		r.purgeAt = 0
+	default:
+		r.purgeAt = end + min(left/16, time.Hour.Milliseconds())
+	}
+	r.moved = true
+}
+
+// tokenRow is a row of the token table.
+type tokenRow struct {
+	row
+	store.Token
+	id       store.TokenID
+	fence    uint64
+	deadline int64 // of the lease if claimed, of the wait if released
+	expires  int64
+	alone    bool // the claim was made Alone
+	refused  bool // released by a commit whose verdict was no
+}
+
+// The flags of a record, and its size without the result.
+const (
+	flagAlone = 1 << iota
+	flagRefused
+
+	recordSize = 48
+)
+
+// record packs the columns that no statement looks into. Binding and scanning
+// cost by the value, and so would cost several times as much without this.
+func (t *tokenRow) record() []byte {
+	var flags byte
+	if t.alone {
+		flags |= flagAlone
+	}
+	if t.refused {
+		flags |= flagRefused
+	}
+	b := append(make([]byte, 0, recordSize+len(t.Result)), byte(t.State), flags, t.Strikes, t.Deaths)
+	b = binary.BigEndian.AppendUint32(b, t.Attempts)
+	for _, v := range [...]uint64{uint64(t.Stamp), t.Fingerprint, t.fence, uint64(t.deadline), uint64(t.expires)} {
+		b = binary.BigEndian.AppendUint64(b, v)
+	}
+	return append(b, t.Result...)
+}
+
+// read fills in a row that was found. It keeps no reference to record.
+func (t *tokenRow) read(place any, purgeAt int64, record []byte) error {
+	if len(record) < recordSize || store.State(record[0]) < store.Claimed || store.State(record[0]) > store.Dead {
+		return fmt.Errorf("the record of token %x is damaged: restore the row or delete it", t.id)
+	}
+	word := func(i int) uint64 { return binary.BigEndian.Uint64(record[8*i:]) }
+	t.row = row{found: true, place: place, purgeAt: purgeAt}
+	t.Token = store.Token{
+		State: store.State(record[0]), Strikes: record[2], Deaths: record[3],
+		Attempts: binary.BigEndian.Uint32(record[4:]), Stamp: int64(word(1)), Fingerprint: word(2),
+	}
+	t.alone, t.refused = record[1]&flagAlone != 0, record[1]&flagRefused != 0
+	t.fence, t.deadline, t.expires = word(3), int64(word(4)), int64(word(5))
+	if len(record) > recordSize {
+		t.Result = bytes.Clone(record[recordSize:])
+	}
+	return nil
+}
+
+func (t *tokenRow) live(now int64) bool { return t.found && t.expires > now }
+
+func (t *tokenRow) claimedBy(fence uint64, now int64) bool {
+	return t.live(now) && t.State == store.Claimed && t.fence == fence
+}
+
+// hold sets the deadline, and keeps the token for retention beyond it.
+func (t *tokenRow) hold(deadline, retention, now int64) {
+	t.deadline, t.expires = deadline, deadline+retention
+	t.keepUntil(t.expires, now)
+}
+
+// entityRow is a row of the entity table: a key's lease and, unless version is
+// zero, its entity.
+type entityRow struct {
+	row
+	key                              string
+	version, schema, number, expires int64
+	fence, deadline                  int64  // zero if not leased
+	body                             []byte // as loaded
+	newBody                          []byte // to store; nil leaves the stored one
+}
+
+// columns lists where a row's integers are scanned to, in the order of every
+// statement that reads or writes them.
+func (e *entityRow) columns() [7]*int64 {
+	return [...]*int64{&e.version, &e.schema, &e.number, &e.expires, &e.fence, &e.deadline, &e.purgeAt}
+}
+
+// targets appends the columns to dest, for Scan.
+func (e *entityRow) targets(dest ...any) []any {
+	for _, c := range e.columns() {
+		dest = append(dest, c)
+	}
+	return dest
+}
+
+// values appends the columns and the new body to args.
+func (e *entityRow) values(args ...any) []any {
+	for _, c := range e.columns() {
+		args = append(args, *c)
+	}
+	return append(args, e.newBody)
+}
+
+// read fills in a row that was found.
+func (e *entityRow) read(scanned *entityRow) {
+	key := e.key
+	*e = *scanned
+	e.key, e.found = key, true
+}
+
+func (e *entityRow) exists(now int64) bool {
+	return e.version > 0 && (e.expires == 0 || e.expires > now)
+}
+
+func (e *entityRow) entity() store.Entity {
+	if e.version == 0 {
+		return store.Entity{}
+	}
+	out := store.Entity{Version: e.version, Schema: uint32(e.schema), Number: e.number, Body: e.body}
+	if e.expires != 0 {
+		out.Expires = time.UnixMilli(e.expires)
+	}
+	return out
+}
+
+// batch is the rows that one call works on, and what it adds to the outbox.
+type batch struct {
+	scope    store.Scope
+	bodies   bool         // whether to load the entities' bodies
+	tokens   []*tokenRow  // sorted by lock
+	entities []*entityRow // likewise
+	byID     map[store.TokenID]*tokenRow
+	byKey    map[string]*entityRow
+
+	now            int64
+	storeID, epoch int64 // the stored guard; zero if there is none
+
+	parts                   []part
+	setTimers, cancelTimers []store.Timer
+}
+
+func newBatch(scope store.Scope, groups int) *batch {
+	return &batch{scope: scope, byID: make(map[store.TokenID]*tokenRow, groups), byKey: map[string]*entityRow{}}
+}
+
+func (b *batch) addToken(id store.TokenID) {
+	if b.byID[id] == nil {
+		t := &tokenRow{id: id}
+		b.byID[id], b.tokens = t, append(b.tokens, t)
+	}
+}
+
+func (b *batch) addKey(key string) {
+	if key != "" && b.byKey[key] == nil {
+		e := &entityRow{key: key}
+		b.byKey[key], b.entities = e, append(b.entities, e)
+	}
+}
+
+// lock loads the rows, in the order that every worker uses so that none
+// deadlocks, and checks the guard.
+func (b *batch) lock(ctx context.Context, s session) error {
+	if err := checkName("scope", b.scope.Name); err != nil {
+		return err
+	}
+	for _, e := range b.entities {
+		if len(e.key) > limit.Key {
+			return fmt.Errorf("a key of %d bytes is over the limit of %d", len(e.key), limit.Key)
+		}
+	}
+	slices.SortFunc(b.tokens, func(x, y *tokenRow) int { return bytes.Compare(x.id[:], y.id[:]) })
+	slices.SortFunc(b.entities, func(x, y *entityRow) int { return strings.Compare(x.key, y.key) })
+	if err := s.load(ctx, b); err != nil {
+		return err
+	}
+	return b.checkGuard()
+}
+
+func (b *batch) checkGuard() error {
+	switch {
+	case b.scope.StoreID == 0:
+		return nil
+	case uint64(b.storeID) != b.scope.StoreID:
+		return store.ErrForgot
+	case uint64(b.epoch) != b.scope.Epoch:
+		return store.ErrDeposed
+	}
+	return nil
+}
+
+// checkName refuses what MySQL outside its strict mode would cut short.
+func checkName(what, name string) error {
+	if len(name) > 255 {
+		return fmt.Errorf("a %s of %d bytes is over the limit of 255", what, len(name))
+	}
+	return nil
+}

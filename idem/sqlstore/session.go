@@ -1,0 +1,249 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// mode says what a transaction is for.
+type mode uint8
+
+const (
+	reading mode = iota // writes nothing and locks nothing
+	lazy                // a crash of the database may undo it, but never part of it
+	durable             // as durable as the database is configured to be
+)
+
+// stallLimit is how long a server waits for the next statement of one of the
+// store's transactions before it ends the session. Without it a worker that is
+// frozen or cut off would keep its row locks, and stop the others.
+const stallLimit = 10 * time.Second
+
+// server is what differs between the databases.
+type server interface {
+	// begin opens one of the store's own transactions. Until it ends, it holds
+	// back SetEpoch for the scope, unless that has no StoreID.
+	begin(ctx context.Context, m mode, scope store.Scope) (session, error)
+
+	// lend opens a durable transaction for a handler. Wait bounds the call, and
+	// life the transaction; the server ends it after a silence of stall.
+	lend(wait, life context.Context, stall time.Duration) (loan, error)
+
+	// migrating runs do in a durable transaction, if the database has
+	// transactions for DDL, while no other process does.
+	migrating(ctx context.Context, do func(session) error) error
+
+	// inspect is Backend.Inspect, in a transaction.
+	inspect(ctx context.Context, s session) ([]store.Finding, error)
+}
+
+// session is an open transaction. Statements are named as in sql/, and their
+// arguments are of type int64, []byte or []int64.
+type session interface {
+	// exec returns the number of rows affected.
+	exec(ctx context.Context, name string, args ...any) (int64, error)
+	query(ctx context.Context, name string, args ...any) (*sql.Rows, error)
+
+	// script runs a statement that is not in the table of statements.
+	script(ctx context.Context, text string) error
+
+	// exclude waits for the guarded transactions of a scope and holds back new
+	// ones, unless locking the guard's row does that.
+	exclude(ctx context.Context, scope string) error
+
+	// load locks and reads those of the batch's tokens and then of its entities
+	// that exist, in order, and then reads the guard and the time.
+	load(ctx context.Context, b *batch) error
+
+	// save writes the batch's changes. It fails with a conflict if another
+	// transaction has inserted a row that load did not find.
+	save(ctx context.Context, b *batch) error
+
+	// purge deletes up to limit expired tokens and as many entities, passing over
+	// locked rows, and returns the larger count.
+	purge(ctx context.Context, limit int64) (int64, error)
+
+	// commit ends the transaction. Release must still be called.
+	commit(ctx context.Context) error
+
+	// release rolls back unless commit succeeded, and gives up the connection.
+	release(ctx context.Context)
+}
+
+// loan is a session that a handler uses first.
+type loan interface {
+	session
+
+	// handlerTx is where the handler's statements go.
+	handlerTx() *sql.Tx
+
+	// guard is called before each of them, to make sure that it cannot commit
+	// by itself.
+	guard(ctx context.Context)
+
+	// reclaim readies the session for load. It fails if the transaction is no
+	// longer the one that was lent.
+	reclaim(ctx context.Context, scope store.Scope) error
+}
+
+// transact runs do in a transaction and commits it, again from the start for
+// as long as it loses to another transaction.
+func transact(ctx context.Context, db server, m mode, scope store.Scope, do func(session) error) error {
+	return retry(ctx, func() error {
+		s, err := db.begin(ctx, m, scope)
+		if err != nil {
+			return err
+		}
+		defer s.release(ctx)
+		if err := do(s); err != nil {
+			return err
+		}
+		return s.commit(ctx)
+	})
+}
+
+// call is transact for a method of the contract that checks no guard.
+func (b *backend) call(ctx context.Context, what string, m mode, do func(session) error) error {
+	return failed(ctx, what, transact(ctx, b.server, m, store.Scope{}, do))
+}
+
+// failed says which call an error is from. It returns nil for nil.
+func failed(ctx context.Context, what string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case classify(err) == noTable:
+		return fmt.Errorf("sqlstore: %s: %w: %w", what, store.ErrForgot, err)
+	case ctx.Err() != nil && !errors.Is(err, ctx.Err()):
+		return fmt.Errorf("sqlstore: %s: %w: %w", what, ctx.Err(), err)
+	}
+	return fmt.Errorf("sqlstore: %s: %w", what, err)
+}
+
+// retry repeats try while it fails with a conflict. Each conflict means that
+// another transaction got on, so only ctx limits the tries.
+func retry(ctx context.Context, try func() error) error {
+	for n := 0; ; n++ {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		err := try()
+		if err == nil || classify(err) != conflict {
+			return err
+		}
+		if n > 0 {
+			sleep(ctx, rand.N(200*time.Microsecond<<min(n, 7)))
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	t := time.NewTimer(d)
+	defer t.Stop()
+	select {
+	case <-t.C:
+	case <-ctx.Done():
+	}
+}
+
+// each runs a query and calls row, if it is not nil, after scanning each row
+// into dest.
+func each(ctx context.Context, s session, name string, args, dest []any, row func() error) error {
+	rows, err := s.query(ctx, name, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return err
+		}
+		if row != nil {
+			if err := row(); err != nil {
+				return err
+			}
+		}
+	}
+	return rows.Err()
+}
+
+// one runs a query that has at most one row, and reports whether it had one.
+func one(ctx context.Context, s session, name string, args []any, dest ...any) (found bool, err error) {
+	err = each(ctx, s, name, args, dest, func() error { found = true; return nil })
+	return found, err
+}
+
+// insert runs an INSERT that ends in {or_nothing}, and fails with a conflict if
+// the row was there.
+func insert(ctx context.Context, s session, name string, args ...any) error {
+	n, err := s.exec(ctx, name, args...)
+	if err == nil && n == 0 || classify(err) == duplicate {
+		return errRaced
+	}
+	return err
+}
+
+// runner is a *sql.Conn or a *sql.Tx.
+type runner interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+func affected(r sql.Result, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	return r.RowsAffected()
+}
+
+// giveBack runs the statements that restore a connection, even if ctx has ended,
+// and returns it to the pool. If one fails, the connection is closed instead.
+func giveBack(ctx context.Context, conn *sql.Conn, restore ...string) {
+	if len(restore) > 0 {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		for _, text := range restore {
+			if _, err := conn.ExecContext(ctx, text); err != nil {
+				discard(conn)
+				return
+			}
+		}
+	}
+	_ = conn.Close() // fails only if it is closed already
+}
+
+// discard closes a connection, so that the pool cannot hand it out again.
+func discard(conn *sql.Conn) {
+	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+}
+
+// millis rounds up, so that no lease or wait is shorter than was asked.
+func millis(d time.Duration) int64 {
+	ms := d.Milliseconds()
+	if d%time.Millisecond > 0 {
+		ms++
+	}
+	return ms
+}
+
+// blob is never nil, which drivers would send as NULL.
+func blob[T string | []byte](v T) []byte {
+	if len(v) == 0 {
+		return []byte{}
+	}
+	return []byte(v)
+}
+
+func flag(v bool) int64 {
+	if v {
+		return 1
+	}
+	return 0
+}

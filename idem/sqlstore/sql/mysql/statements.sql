@@ -1,0 +1,106 @@
+-- The own statements of MySQL and MariaDB; shared.sql explains the notation.
+-- Transactions run at READ COMMITTED, which locks no gaps. An input called rows
+-- or a list is expanded in place. Indexes are named because a scan, which the
+-- optimizer likes for a small table, would wait for every locked row.
+
+-- name: now
+(TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(3)) DIV 1000)
+
+-- name: in_list
+IN (?)
+
+-- name: for_update
+FOR UPDATE
+
+-- name: skip_locked
+FOR UPDATE SKIP LOCKED
+
+-- name: or_nothing
+-- Nothing: the error for a duplicate decides. IGNORE would hide other errors too,
+-- and the count of affected rows depends on the DSN.
+
+-- name: enter
+-- seconds of silence after which the server ends the session. With autocommit
+-- off, what follows a deadlock's rollback cannot commit by itself.
+SET @onceflow_wait = @@session.wait_timeout, @onceflow_auto = @@session.autocommit,
+    SESSION wait_timeout = ?, SESSION autocommit = 0;
+
+-- name: leave
+SET SESSION wait_timeout = @onceflow_wait, SESSION autocommit = @onceflow_auto;
+
+-- name: lock_migrations
+-- -> 1 once the lock is held
+SELECT coalesce(GET_LOCK('onceflow migration', 5), 0);
+
+-- name: find_schema
+-- name -> 1
+SELECT 1 FROM information_schema.schemata WHERE CAST(schema_name AS BINARY) = ?;
+
+-- name: settings
+-- -> the settings in this order
+SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@max_allowed_packet;
+
+-- name: load_tokens
+-- list of ids -> id, purge time, record
+SELECT id, purge_at, record FROM {tokens} FORCE INDEX (PRIMARY) WHERE id IN (?) FOR UPDATE;
+
+-- name: load_entities
+-- 1 for bodies, scope, list of keys -> key, body, the entity's integers
+SELECT entity_key, IF(?, body, NULL), version, schema_version, number, expires, fence, deadline, purge_at
+FROM {entities} FORCE INDEX (PRIMARY) WHERE scope = ? AND entity_key IN (?) FOR UPDATE;
+
+-- name: load_guard
+-- scope -> now, store id, epoch. Workers share the lock; SetEpoch waits for it.
+SELECT {now}, store_id, epoch FROM {guards} WHERE scope = ? LOCK IN SHARE MODE;
+
+-- name: insert_tokens
+-- rows
+INSERT INTO {tokens} (id, purge_at, record) VALUES ?;
+
+-- name: update_tokens
+-- rows, all of which exist and are locked
+INSERT INTO {tokens} (id, purge_at, record) VALUES ?
+ON DUPLICATE KEY UPDATE purge_at = VALUES(purge_at), record = VALUES(record);
+
+-- name: insert_entities
+-- rows
+INSERT INTO {entities} (scope, entity_key, version, schema_version, number, expires, fence, deadline, purge_at, body)
+VALUES ?;
+
+-- name: update_entities
+-- rows, all of which exist and are locked. A NULL body keeps the stored one.
+INSERT INTO {entities} (scope, entity_key, version, schema_version, number, expires, fence, deadline, purge_at, body)
+VALUES ?
+ON DUPLICATE KEY UPDATE version = VALUES(version), schema_version = VALUES(schema_version), number = VALUES(number),
+    expires = VALUES(expires), fence = VALUES(fence), deadline = VALUES(deadline), purge_at = VALUES(purge_at),
+    body = coalesce(VALUES(body), body);
+
+-- name: insert_parts
+-- rows
+INSERT INTO {parcels} (scope, nonce, part, due, created, since, entries, size, body) VALUES ?;
+
+-- name: insert_timers
+-- rows
+INSERT INTO {timers} (scope, due, id, entity_key, name, parking) VALUES ?
+ON DUPLICATE KEY UPDATE parking = parking;
+
+-- name: delete_timers
+-- rows of scope, due, id and key
+DELETE t FROM {timers} t FORCE INDEX (PRIMARY) WHERE (scope, due, id, entity_key) IN (?);
+
+-- name: expired_tokens
+-- limit -> id
+SELECT id FROM {tokens} FORCE INDEX (by_purge) WHERE purge_at <= {now} LIMIT ? FOR UPDATE SKIP LOCKED;
+
+-- name: delete_tokens
+-- rows of id
+DELETE t FROM {tokens} t FORCE INDEX (PRIMARY) WHERE id IN (?);
+
+-- name: expired_entities
+-- limit -> scope, key
+SELECT scope, entity_key FROM {entities} FORCE INDEX (by_purge)
+WHERE purge_at > 0 AND purge_at <= {now} LIMIT ? FOR UPDATE SKIP LOCKED;
+
+-- name: delete_entities
+-- rows of scope and key
+DELETE e FROM {entities} e FORCE INDEX (PRIMARY) WHERE (scope, entity_key) IN (?);

@@ -1,0 +1,139 @@
+-- The statements that all databases share. Each follows a line that names it
+-- and a comment of the form "inputs -> columns of the answer".
+--
+-- A table's name in braces stands for that table. The other words in braces are
+-- phrases from the dialect's own statements.sql. Times are Unix milliseconds by
+-- the database's clock. No statement has a question mark but its placeholders.
+
+-- name: clock
+-- -> now
+SELECT {now};
+
+-- name: create_schema
+CREATE SCHEMA IF NOT EXISTS {schema};
+
+-- name: create_format
+CREATE TABLE IF NOT EXISTS {format} (
+    version integer NOT NULL PRIMARY KEY
+);
+
+-- name: read_format
+-- -> the highest format applied, or 0
+SELECT coalesce(max(version), 0) FROM {format};
+
+-- name: read_guard
+-- scope -> store id, epoch
+SELECT store_id, epoch FROM {guards} WHERE scope = ?;
+
+-- name: lock_guard
+-- scope -> store id
+SELECT store_id FROM {guards} WHERE scope = ? {for_update};
+
+-- name: insert_guard
+-- scope, store id
+INSERT INTO {guards} (scope, store_id, epoch) VALUES (?, ?, 0) {or_nothing};
+
+-- name: set_epoch
+-- epoch, scope
+UPDATE {guards} SET epoch = ? WHERE scope = ?;
+
+-- name: read_token
+-- id -> now, record
+SELECT {now}, record FROM {tokens} WHERE id = ?;
+
+-- name: read_entity
+-- scope, key -> now, body, the entity's integers
+SELECT {now}, body, version, schema_version, number, expires, fence, deadline, purge_at
+FROM {entities} WHERE scope = ? AND entity_key = ?;
+
+-- name: keys_of
+-- number -> scope, key. The caller picks the scope, so that no planner is
+-- tempted by the primary key.
+SELECT scope, entity_key FROM {entities}
+WHERE number = ? AND number <> 0 AND (expires = 0 OR expires > {now});
+
+-- name: any_expired
+-- -> 1 if a token can be purged and else 0, the same for entities
+SELECT
+    (SELECT count(*) FROM (SELECT 1 FROM {tokens} WHERE purge_at <= {now} LIMIT 1) t),
+    (SELECT count(*) FROM (SELECT 1 FROM {entities} WHERE purge_at > 0 AND purge_at <= {now} LIMIT 1) e);
+
+-- name: any_due
+-- scope -> now, 1 if a parcel is due and else 0
+SELECT {now}, count(*)
+FROM (SELECT 1 FROM {parcels} WHERE scope = ? AND part = 0 AND due <= {now} LIMIT 1) p;
+
+-- name: lock_due
+-- scope, limit -> nonce, size
+SELECT nonce, size FROM {parcels} WHERE scope = ? AND part = 0 AND due <= {now}
+ORDER BY due LIMIT ? {skip_locked};
+
+-- name: list_parcels
+-- scope, first nonce, limit -> nonce, size
+SELECT nonce, size FROM {parcels} WHERE scope = ? AND nonce >= ? AND part = 0
+ORDER BY nonce LIMIT ?;
+
+-- name: read_parcels
+-- scope, nonces -> a row for each part
+SELECT nonce, part, created, since, entries, body FROM {parcels}
+WHERE scope = ? AND nonce {in_list} ORDER BY nonce, part;
+
+-- name: postpone_parcels
+-- due, scope, nonces
+UPDATE {parcels} SET due = ? WHERE scope = ? AND nonce {in_list} AND part = 0;
+
+-- name: lock_parcels
+-- scope, nonces -> created, now
+SELECT created, {now} FROM {parcels} WHERE scope = ? AND nonce {in_list} AND part = 0
+ORDER BY nonce {for_update};
+
+-- name: update_head
+-- due, since, entries, size, body, scope, nonce
+UPDATE {parcels} SET due = ?, since = ?, entries = ?, size = ?, body = ?
+WHERE scope = ? AND nonce = ? AND part = 0;
+
+-- name: delete_tail
+-- scope, nonce
+DELETE FROM {parcels} WHERE scope = ? AND nonce = ? AND part > 0;
+
+-- name: delete_parcels
+-- scope, nonces
+DELETE FROM {parcels} WHERE scope = ? AND nonce {in_list};
+
+-- name: overdue
+-- scope, age -> entries, age of the oldest
+SELECT coalesce(sum(entries), 0), coalesce({now} - min(created), 0)
+FROM {parcels} WHERE scope = ? AND part = 0 AND created <= {now} - ?;
+
+-- name: read_timers
+-- scope, due, limit -> due, id, key, name, parking
+SELECT due, id, entity_key, name, parking FROM {timers} WHERE scope = ? AND due <= ?
+ORDER BY due, id LIMIT ?;
+
+-- name: count_timers
+-- scope -> all timers, those for parking
+SELECT count(*), coalesce(sum(parking), 0) FROM {timers} WHERE scope = ?;
+
+-- name: read_group
+-- group -> name, value
+SELECT name, value FROM {registers} WHERE group_name = ?;
+
+-- name: read_range
+-- group, first name, last name -> name, value
+SELECT name, value FROM {registers} WHERE group_name = ? AND name BETWEEN ? AND ?;
+
+-- name: lock_register
+-- group, name -> value
+SELECT value FROM {registers} WHERE group_name = ? AND name = ? {for_update};
+
+-- name: insert_register
+-- group, name, value
+INSERT INTO {registers} (group_name, name, value) VALUES (?, ?, ?) {or_nothing};
+
+-- name: update_register
+-- value, group, name
+UPDATE {registers} SET value = ? WHERE group_name = ? AND name = ?;
+
+-- name: delete_register
+-- group, name
+DELETE FROM {registers} WHERE group_name = ? AND name = ?;

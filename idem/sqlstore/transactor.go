@@ -1,0 +1,261 @@
+package sqlstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+var errTxEnded = errors.New("sqlstore: the transaction has ended: it may be used only until the handler returns")
+
+// Begin implements store.Transactor. Handlers wait here and not in the pool,
+// which so keeps connections for claims and renewals. A transaction needs no
+// second connection to commit, so those that are open always get on.
+func (b *backend) Begin(ctx context.Context) (store.Tx, error) {
+	select {
+	case b.openTx <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	life, kill := context.WithCancel(context.WithoutCancel(ctx))
+	t := &handlerTx{backend: b, life: life, kill: kill}
+	t.public.t = t
+
+	stop := context.AfterFunc(ctx, kill)
+	err := retry(ctx, func() (err error) {
+		t.loan, err = b.server.lend(ctx, life, b.cfg.TxTimeout+stallLimit)
+		return err
+	})
+	if !stop() && err == nil {
+		t.loan.release(ctx)
+		err = ctx.Err()
+	}
+	if err != nil {
+		kill()
+		<-b.openTx
+		return nil, failed(ctx, "begin", markOutage(err))
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.timer = time.AfterFunc(b.cfg.TxTimeout, func() {
+		t.abandon(fmt.Errorf("sqlstore: the handler kept its transaction for longer than Config.TxTimeout (%v), so it was rolled back", b.cfg.TxTimeout))
+	})
+	return t, nil
+}
+
+// Transient implements store.Transactor.
+func (b *backend) Transient(err error) bool {
+	f := classify(err)
+	return f == conflict || f == outage
+}
+
+// handlerTx implements store.Tx.
+type handlerTx struct {
+	public  Transaction
+	backend *backend
+	loan    loan
+	life    context.Context // of the transaction; ending it breaks the connection
+	kill    context.CancelFunc
+	release sync.Once
+
+	mu        sync.Mutex
+	timer     *time.Timer
+	closed    error                // why the handler may run no more statements
+	transient error                // the last such error that the handler was given
+	cancels   []context.CancelFunc // of its statements
+	results   []func() error       // each closes the rows of a query
+}
+
+// admit lets a statement of the handler's run, under a context that ends with
+// the transaction.
+func (t *handlerTx) admit(ctx context.Context, query string) (context.Context, error) {
+	if err := checkStatement(query); err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	if t.closed != nil {
+		defer t.mu.Unlock()
+		return nil, t.closed
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	t.cancels = append(t.cancels, cancel)
+	t.mu.Unlock()
+
+	t.loan.guard(ctx)
+	return ctx, nil
+}
+
+// note records how a statement went, and returns the error for the handler.
+func (t *handlerTx) note(err error, closeRows func() error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case err == nil && closeRows != nil:
+		t.results = append(t.results, closeRows)
+	case err != nil && t.closed != nil:
+		return t.closed
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		// The drivers close the connection to stop a statement. What follows
+		// from that is the handler's doing, however much it looks like an outage.
+		t.closed = fmt.Errorf("sqlstore: the transaction was given up when a statement's context ended: %w", err)
+	case err != nil:
+		if err = markOutage(err); t.backend.Transient(err) {
+			t.transient = err
+		}
+	}
+	return err
+}
+
+// takeBack stops the handler's use of the transaction. It returns the reason
+// given by whoever did so first, or nil to the first.
+func (t *handlerTx) takeBack(reason error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.timer.Stop()
+	if t.closed != nil {
+		return t.closed
+	}
+	t.closed = reason
+	return nil
+}
+
+// abandon rolls back, unless Commit has got there first.
+func (t *handlerTx) abandon(reason error) {
+	if !errors.Is(t.takeBack(reason), errTxEnded) {
+		t.end()
+	}
+}
+
+// end interrupts the handler's statements, rolls back what is not committed and
+// frees the connection. It returns only once that is done, by whichever caller.
+func (t *handlerTx) end() {
+	t.release.Do(func() {
+		t.mu.Lock()
+		cancels := t.cancels
+		t.mu.Unlock()
+		for _, cancel := range cancels {
+			cancel()
+		}
+		stalled := time.AfterFunc(stallLimit, t.kill)
+		t.loan.release(t.life)
+		stalled.Stop()
+		t.kill()
+		<-t.backend.openTx
+	})
+}
+
+// closeResults closes the rows that the handler left open, which would keep the
+// connection busy. It returns a transient error that the handler met, if any.
+func (t *handlerTx) closeResults() error {
+	t.mu.Lock()
+	results, transient := t.results, t.transient
+	t.results = nil
+	t.mu.Unlock()
+	for _, closeRows := range results {
+		if err := markOutage(closeRows()); t.backend.Transient(err) {
+			transient = err
+		}
+	}
+	return transient
+}
+
+// Rollback implements store.Tx.
+func (t *handlerTx) Rollback() {
+	_ = t.takeBack(errTxEnded)
+	t.end()
+}
+
+// Commit implements store.Tx.
+func (t *handlerTx) Commit(ctx context.Context, c *store.Commit) error {
+	defer t.end()
+	if err := t.takeBack(errTxEnded); err != nil {
+		return err
+	}
+	if len(c.Groups) != 1 {
+		return fmt.Errorf("sqlstore: a handler's transaction commits one group, not %d", len(c.Groups))
+	}
+	g := &c.Groups[0]
+	defer context.AfterFunc(ctx, t.kill)()
+
+	v, err := t.write(ctx, c)
+	if err != nil {
+		report(c, g, refused)
+		return failed(ctx, "commit", markOutage(err))
+	}
+	if v == accepted {
+		if err = t.loan.commit(ctx); err == nil {
+			return nil
+		}
+	}
+	t.end() // drops the handler's rows, and frees the connection for what follows
+	switch {
+	case err != nil:
+		return t.backend.findOut(ctx, c, markOutage(err))
+	case v == refused:
+		// The verdict stands even if this fails: the leases then run out instead.
+		_ = transact(ctx, t.backend.server, lazy, c.Scope, func(s session) error {
+			rows, err := lockCommit(ctx, s, c)
+			if err != nil {
+				return err
+			}
+			rows.refuse(g, millis(c.Retention))
+			return s.save(ctx, rows)
+		})
+	}
+	report(c, g, v)
+	return nil
+}
+
+// write judges the group and, if it is accepted, adds it to the handler's rows.
+func (t *handlerTx) write(ctx context.Context, c *store.Commit) (verdict, error) {
+	transient := t.closeResults()
+	if err := t.loan.reclaim(ctx, c.Scope); err != nil {
+		if transient != nil {
+			err = transient
+		}
+		return refused, fmt.Errorf("the handler returned nil, but its transaction had failed or ended (return every error of a statement, and run no DDL): %w", err)
+	}
+	rows, err := lockCommit(ctx, t.loan, c)
+	if err != nil {
+		return refused, err
+	}
+	if v := rows.judge(&c.Groups[0]); v != accepted {
+		return v, nil
+	}
+	rows.commit(c)
+	return accepted, t.loan.save(ctx, rows)
+}
+
+// findOut learns what became of a COMMIT that failed with cause. Locking the
+// tokens waits for that transaction, should the server still be at it.
+func (b *backend) findOut(ctx context.Context, c *store.Commit, cause error) error {
+	g := &c.Groups[0]
+	report(c, g, refused)
+	// A new epoch does not undo a commit, so the guard is not checked.
+	probe := store.Commit{Scope: store.Scope{Name: c.Scope.Name}, Groups: c.Groups}
+	for wait := 10 * time.Millisecond; ; wait = min(2*wait, time.Second) {
+		var v verdict
+		err := b.call(ctx, "find out whether a commit succeeded", lazy, func(s session) error {
+			rows, err := lockCommit(ctx, s, &probe)
+			if err == nil {
+				v = rows.judge(g)
+			}
+			return err
+		})
+		switch {
+		case err == nil && v == repeated:
+			report(c, g, v)
+			return nil
+		case err == nil:
+			return failed(ctx, "commit", cause)
+		case ctx.Err() != nil || errors.Is(err, store.ErrForgot):
+			return errors.Join(err, cause)
+		}
+		sleep(ctx, wait)
+	}
+}
