@@ -1,0 +1,122 @@
+package storetest
+
+import (
+	"time"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+var entityCases = []testCase{
+	{"is found by key and by number", func(e *env) {
+		keys := names("k", 40)
+		claim, commit := e.claimKeys("m", keys...), e.newCommit()
+		for i, key := range keys {
+			commit.Groups = append(commit.Groups, write(claim, i, key))
+		}
+		for _, g := range e.verdicts(commit).Groups {
+			e.sameEntity("entity", e.entity(g.Key), *g.Entity)
+			equal(e, "key", e.keyOf(g.Entity.Number), g.Key)
+		}
+		e.sameEntity("absent", e.entity("absent"), store.Entity{})
+		equal(e, "key of an unknown number", e.keyOf(12345), "")
+	}},
+
+	{"a claim loads what the last commit wrote", func(e *env) {
+		var want store.Entity
+		for i, body := range []string{"first", "", "third"} {
+			c := e.claim("k", "m"+body)
+			e.sameEntity("loaded", c.Groups[0].Entity, want)
+			g := write(c, 0, body)
+			g.Entity.Version += int64(i) // a group of several messages may raise it by several
+			if g.Entity.Schema = uint32(i); body == "" {
+				g.Entity.Body = nil
+			}
+			e.commit(g)
+			want = *g.Entity
+			equal(e, "key", e.keyOf(want.Number), "k")
+		}
+	}},
+
+	{"nil leaves it as it is", func(e *env) {
+		e.commit(settle(e.claim("k", "a"), 0, store.Done))
+		e.noEffects("k")
+		g := write(e.claim("k", "b"), 0, "state")
+		g.Entity.Expires = e.now().Add(long)
+		e.commit(g)
+		e.commit(settle(e.claim("k", "c"), 0, store.Done))
+		e.sameEntity("entity", e.entity("k"), *g.Entity)
+	}},
+
+	{"outlives its tokens", func(e *env) {
+		c := e.newCommit(write(e.claim("k", "m"), 0, "state"))
+		c.Retention = short
+		e.verdicts(c)
+		e.pass(short)
+		e.sameEntity("entity", e.entity("k"), *c.Groups[0].Entity)
+	}},
+
+	{"expires with its number", func(e *env) {
+		for key, after := range map[string]time.Duration{"soon": 20 * short, "already": -long} {
+			e.commit(write(e.claim(key, "a"), 0, "lasting"))
+			g := write(e.claim(key, "b"), 0, "expiring")
+			g.Entity.Expires = e.now().Add(after)
+			e.commit(g)
+			e.pass(max(after, 0))
+			e.sameEntity("expired", e.entity(key), store.Entity{})
+			equal(e, "key of the expired number", e.keyOf(g.Entity.Number), "")
+
+			c := e.claim(key, "c")
+			e.sameEntity("loaded", c.Groups[0].Entity, store.Entity{})
+			reborn := write(c, 0, "reborn")
+			e.commit(reborn)
+			e.sameEntity("reborn", e.entity(key), *reborn.Entity)
+			equal(e, "key of the new number", e.keyOf(reborn.Entity.Number), key)
+			equal(e, "key of the old number", e.keyOf(g.Entity.Number), "")
+		}
+	}},
+
+	{"an expiry can be lifted", func(e *env) { e.moveExpiry(time.Time{}) }},
+	{"an expiry can be put off", func(e *env) { e.moveExpiry(e.now().Add(long)) }},
+
+	{"one that expires under a claim refuses the commit", func(e *env) {
+		c := e.claimExpiring()
+		e.eventually("the entity to expire", func() bool { return e.entity(c.Groups[0].Key).Version == 0 })
+		g := write(c, 0, "late")
+		e.verdicts(e.newCommit(g), false)
+		e.noEffects(g.Key)
+	}},
+}
+
+// claimExpiring claims a key whose entity is about to expire. A slow machine may
+// miss it, so it tries longer lives.
+func (e *env) claimExpiring() *store.Claim {
+	for life := 200 * short; ; life *= 2 {
+		if c := e.claimWithLife(life); c.Groups[0].Entity.Version != 0 {
+			return c
+		}
+	}
+}
+
+func (e *env) claimWithLife(life time.Duration) *store.Claim {
+	e.check(life < patience, "no entity lived long enough")
+	g := write(e.claim(life.String(), "a"), 0, "expiring")
+	g.Entity.Expires = e.now().Add(life)
+	e.commit(g)
+	return e.claim(life.String(), "b")
+}
+
+func (e *env) moveExpiry(to time.Time) {
+	for life := 200 * short; ; life *= 2 {
+		claim := e.claimWithLife(life)
+		c := e.newCommit(write(claim, 0, "saved"))
+		g := &c.Groups[0]
+		g.Entity.Expires = to
+		e.must(e.b.Commit(e.Context(), c))
+		if g.Version != 0 && g.Committed {
+			e.pass(life)
+			e.sameEntity("entity", e.entity(g.Key), *g.Entity)
+			equal(e, "key", e.keyOf(g.Entity.Number), g.Key)
+			return
+		}
+	}
+}
