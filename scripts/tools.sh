@@ -73,14 +73,14 @@ apt_install() (
 	done
 	as_root apt-get update -qq || echo "tools: apt-get update failed; going on with the old lists" >&2
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" || exit
-	# Nor should the services that came with them start at the next boot.
+	# Nor should new services start at boot, or run on if the policy let them start.
 	for package in $new; do
 		case $package in
 		redis-server | postgresql) service=$package ;;
 		mariadb-server) service=mariadb ;;
 		*) continue ;;
 		esac
-		if any systemctl; then as_root systemctl disable --quiet "$service" || true; fi
+		if any systemctl; then as_root systemctl disable --now --quiet "$service" || true; fi
 	done
 )
 
