@@ -8,9 +8,8 @@ import (
 	"github.com/onceflow/onceflow/internal/store"
 )
 
-// Claim implements store.Tokens. It is not synced: if a crash undoes it, its
-// commit finds no fence and writes nothing. What it reads as finished was synced
-// before it became visible.
+// Claim implements store.Tokens. It need not be synced: if a crash undoes it, its
+// commit finds no fence and writes nothing.
 func (b *backend) Claim(ctx context.Context, c *store.Claim) error {
 	offered := 0
 	for i := range c.Groups {
@@ -84,16 +83,20 @@ func (b *batch) claim(c *store.Claim, g *store.ClaimGroup) {
 		ask := &g.Tokens[i]
 		t := b.byID[ask.ID]
 		ask.Wait = 0
-		if ask.Answer == store.Yours {
+		switch ask.Answer {
+		case store.Yours:
 			t.take(c, ask, b.now)
 			t.hold(deadline, retention, b.now)
-		} else if ask.Answer == store.Later {
+		case store.Later:
 			ask.Wait = time.Duration(t.deadline-b.now) * time.Millisecond
+		case store.Finished:
+			b.witness = t
+		case store.Mismatch:
 		}
 		ask.Token = t.Token
 	}
 	if wanted && e != nil {
-		if e.version > 0 && !e.exists(b.now) {
+		if e.versionAt(b.now) != e.version {
 			e.put(&store.Entity{})
 		}
 		e.lease(c.Fence, deadline, retention, b.now)
@@ -120,8 +123,7 @@ func (t *tokenRow) take(c *store.Claim, ask *store.ClaimToken, now int64) {
 }
 
 // lease gives the key to a fence. A row that could be purged is kept as long as
-// the claim's tokens, so that an entity which expires under a handler still
-// takes its commit.
+// the claim's tokens, since the lease would go with it.
 func (e *entityRow) lease(fence uint64, deadline, retention, now int64) {
 	e.fence, e.deadline, e.changed = int64(fence), deadline, true
 	if e.version == 0 || e.expires != 0 {

@@ -46,13 +46,14 @@ func (b *batch) judge(g *store.CommitGroup) verdict {
 	for i := range g.Tokens {
 		t := b.byID[g.Tokens[i].ID]
 		if t.found && t.fence == g.Fence && t.State != store.Claimed && !t.refused {
+			b.witness = t
 			return repeated
 		}
 		if !t.claimedBy(g.Fence, b.now) {
 			v = refused
 		}
 	}
-	if e := b.byKey[g.Key]; e != nil && (e.fence != int64(g.Fence) || e.version != g.Version) {
+	if e := b.byKey[g.Key]; e != nil && (e.fence != int64(g.Fence) || e.versionAt(b.now) != g.Version) {
 		return refused
 	}
 	return v

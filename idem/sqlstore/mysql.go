@@ -121,7 +121,13 @@ func expand(text string, args []any) (string, []any) {
 	for _, arg := range args {
 		before, after, _ := strings.Cut(text, "?")
 		e.text, text = append(e.text, before...), after
-		e.value(arg)
+		if rows, ok := arg.([]tuple); ok && strings.HasSuffix(before, unionAll) {
+			e.union(rows)
+		} else if list, ok := arg.([]int64); ok && strings.HasSuffix(before, unionAll) {
+			e.union(column(list, func(n int64) tuple { return tuple{n} }))
+		} else {
+			e.value(arg)
+		}
 	}
 	return string(append(e.text, text...)), e.args
 }
@@ -155,6 +161,19 @@ func (e *expansion) value(arg any) {
 		}
 	default:
 		e.text, e.args = append(e.text, '?'), append(e.args, v)
+	}
+}
+
+// A list that follows unionAll is written as a table. MySQL and MariaDB share no
+// other syntax for one.
+const unionAll = " UNION ALL SELECT "
+
+func (e *expansion) union(rows []tuple) {
+	for i, row := range rows {
+		if i > 0 {
+			e.text = append(e.text, unionAll...)
+		}
+		expandList(e, row)
 	}
 }
 

@@ -73,6 +73,11 @@ func (s *mysqlSession) load(ctx context.Context, b *batch) error {
 }
 
 func (s *mysqlSession) save(ctx context.Context, b *batch) error {
+	// Unlike the others, InnoDB shows a commit to readers before it has synced it.
+	// Any write makes this transaction wait for the log up to its own end.
+	if t := b.witness; t != nil && !t.changed {
+		t.flip, t.changed = !t.flip, true
+	}
 	scope := blob(b.scope.Name)
 	token := func(t *tokenRow) tuple { return tuple{t.id[:], t.purgeAt, t.record()} }
 	entity := func(e *entityRow) tuple { return e.values(scope, blob(e.key)) }

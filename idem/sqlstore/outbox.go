@@ -173,13 +173,18 @@ func (b *backend) Clear(ctx context.Context, scope string, ids []store.ParcelID)
 	for i, id := range ids {
 		nonces[i] = int64(id.Nonce)
 	}
+	slices.Sort(nonces)
 	return b.call(ctx, "clear parcels", lazy, func(s session) error {
-		args := []any{blob(scope), nonces}
-		if found, err := one(ctx, s, "lock_parcels", args, new(int64), new(int64)); !found || err != nil {
-			return err
+		for nonces := range slices.Chunk(nonces, statementRows) {
+			found, err := one(ctx, s, "lock_parcels", []any{blob(scope), nonces}, new(int64), new(int64))
+			if found && err == nil {
+				_, err = s.exec(ctx, "delete_parcels", blob(scope), nonces)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		_, err := s.exec(ctx, "delete_parcels", args...)
-		return err
+		return nil
 	})
 }
 

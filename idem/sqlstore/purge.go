@@ -63,6 +63,8 @@ func (b *backend) purge(ctx context.Context, offered, step int) {
 	if limit == 0 {
 		return
 	}
+	b.checkPool(ctx)
+
 	var tokens, entities int64
 	err := b.call(ctx, "purge", reading, func(s session) error {
 		return each(ctx, s, "any_expired", nil, []any{&tokens, &entities}, nil)
@@ -78,6 +80,16 @@ func (b *backend) purge(ctx context.Context, offered, step int) {
 	}
 	if err != nil && ctx.Err() == nil && classify(markOutage(err)) != outage && b.purges.mayWarn() {
 		b.cfg.Logger.WarnContext(ctx, "expired rows could not be deleted", "error", err)
+	}
+}
+
+// checkPool warns once of a pool that keeps closing connections and opening new
+// ones. Its idle limit cannot be read, only its effect.
+func (b *backend) checkPool(ctx context.Context) {
+	if closed := b.db.Stats().MaxIdleClosed; closed > 200 {
+		b.poolWarning.Do(func() {
+			b.cfg.Logger.WarnContext(ctx, "the SQL pool keeps closing connections, which is slow: call db.SetMaxIdleConns with the pool's size", "closed", closed)
+		})
 	}
 }
 

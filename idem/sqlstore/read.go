@@ -19,7 +19,28 @@ func (b *backend) Token(ctx context.Context, _, _ string, id store.TokenID) (*st
 	if err != nil || !t.live(now) {
 		return nil, err
 	}
+	if b.dialect == MySQL && (t.State == store.Done || t.State == store.Dead) {
+		return b.syncedToken(ctx, id)
+	}
 	return &t.Token, nil
+}
+
+// syncedToken reads a token as a witness, and so waits until it is durable.
+func (b *backend) syncedToken(ctx context.Context, id store.TokenID) (*store.Token, error) {
+	var rows *batch
+	err := b.call(ctx, "read a token", durable, func(s session) error {
+		rows = newBatch(store.Scope{}, 1)
+		rows.addToken(id)
+		if err := rows.lock(ctx, s); err != nil || !rows.tokens[0].live(rows.now) {
+			return err
+		}
+		rows.witness = rows.tokens[0]
+		return s.save(ctx, rows)
+	})
+	if err != nil || rows.witness == nil {
+		return nil, err
+	}
+	return &rows.witness.Token, nil
 }
 
 // Entity implements store.Entities.
@@ -29,7 +50,7 @@ func (b *backend) Entity(ctx context.Context, scope, key string) (store.Entity, 
 	err := b.call(ctx, "read an entity", reading, func(s session) error {
 		return each(ctx, s, "read_entity", []any{blob(scope), blob(key)}, e.targets(&now, &e.body), nil)
 	})
-	if err != nil || !e.exists(now) {
+	if err != nil || e.versionAt(now) == 0 {
 		return store.Entity{}, err
 	}
 	return e.entity(), nil

@@ -52,17 +52,19 @@ type tokenRow struct {
 	expires  int64
 	alone    bool // the claim was made Alone
 	refused  bool // released by a commit whose verdict was no
+	flip     bool // means nothing; changed to make MySQL sync
 }
 
 // The flags of a record, and its size without the result.
 const (
 	flagAlone = 1 << iota
 	flagRefused
+	flagFlip
 
 	recordSize = 48
 )
 
-// record packs the columns that no statement looks into. Binding and scanning
+// record packs the fields that no statement looks into. Binding and scanning
 // cost by the value, and so would cost several times as much without this.
 func (t *tokenRow) record() []byte {
 	var flags byte
@@ -71,6 +73,9 @@ func (t *tokenRow) record() []byte {
 	}
 	if t.refused {
 		flags |= flagRefused
+	}
+	if t.flip {
+		flags |= flagFlip
 	}
 	b := append(make([]byte, 0, recordSize+len(t.Result)), byte(t.State), flags, t.Strikes, t.Deaths)
 	b = binary.BigEndian.AppendUint32(b, t.Attempts)
@@ -91,7 +96,7 @@ func (t *tokenRow) read(place any, purgeAt int64, record []byte) error {
 		State: store.State(record[0]), Strikes: record[2], Deaths: record[3],
 		Attempts: binary.BigEndian.Uint32(record[4:]), Stamp: int64(word(1)), Fingerprint: word(2),
 	}
-	t.alone, t.refused = record[1]&flagAlone != 0, record[1]&flagRefused != 0
+	t.alone, t.refused, t.flip = record[1]&flagAlone != 0, record[1]&flagRefused != 0, record[1]&flagFlip != 0
 	t.fence, t.deadline, t.expires = word(3), int64(word(4)), int64(word(5))
 	if len(record) > recordSize {
 		t.Result = bytes.Clone(record[recordSize:])
@@ -151,8 +156,12 @@ func (e *entityRow) read(scanned *entityRow) {
 	e.key, e.found = key, true
 }
 
-func (e *entityRow) exists(now int64) bool {
-	return e.version > 0 && (e.expires == 0 || e.expires > now)
+// versionAt is zero if there is no entity, or it has expired.
+func (e *entityRow) versionAt(now int64) int64 {
+	if e.expires != 0 && e.expires <= now {
+		return 0
+	}
+	return e.version
 }
 
 func (e *entityRow) entity() store.Entity {
@@ -177,6 +186,10 @@ type batch struct {
 
 	now            int64
 	storeID, epoch int64 // the stored guard; zero if there is none
+
+	// witness is a token that an earlier commit settled and that an answer rests
+	// on, if there is one. That commit must be durable before the answer is given.
+	witness *tokenRow
 
 	parts                   []part
 	setTimers, cancelTimers []store.Timer

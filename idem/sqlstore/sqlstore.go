@@ -32,6 +32,7 @@ import (
 	"log/slog"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/onceflow/onceflow/idem"
@@ -177,6 +178,8 @@ type backend struct {
 	server  server
 	openTx  chan struct{} // holds a value for each handler's transaction
 	purges  purgeSchedule
+
+	poolWarning sync.Once
 }
 
 var (

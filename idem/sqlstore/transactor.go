@@ -74,7 +74,7 @@ type handlerTx struct {
 // admit lets a statement of the handler's run, under a context that ends with
 // the transaction.
 func (t *handlerTx) admit(ctx context.Context, query string) (context.Context, error) {
-	if err := checkStatement(query); err != nil {
+	if err := checkStatement(t.backend.dialect, query); err != nil {
 		return nil, err
 	}
 	t.mu.Lock()
@@ -196,7 +196,9 @@ func (t *handlerTx) Commit(ctx context.Context, c *store.Commit) error {
 	switch {
 	case err != nil:
 		return t.backend.findOut(ctx, c, markOutage(err))
-	case v == refused:
+	case v == repeated:
+		return t.backend.findOut(ctx, c, errTxEnded)
+	default:
 		// The verdict stands even if this fails: the leases then run out instead.
 		_ = transact(ctx, t.backend.server, lazy, c.Scope, func(s session) error {
 			rows, err := lockCommit(ctx, s, c)
@@ -242,10 +244,11 @@ func (b *backend) findOut(ctx context.Context, c *store.Commit, cause error) err
 		var v verdict
 		err := b.call(ctx, "find out whether a commit succeeded", lazy, func(s session) error {
 			rows, err := lockCommit(ctx, s, &probe)
-			if err == nil {
-				v = rows.judge(g)
+			if err != nil {
+				return err
 			}
-			return err
+			v = rows.judge(g)
+			return s.save(ctx, rows)
 		})
 		switch {
 		case err == nil && v == repeated:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/onceflow/onceflow/internal/store"
 )
@@ -117,13 +118,16 @@ func (c failedContext) Done() <-chan struct{} {
 // These catch a mistake before it does harm. A statement that gets past them and
 // ends the transaction is caught by loan.reclaim, when the token is to commit.
 var (
-	endsTransaction = regexp.MustCompile(`(?i)^\s*(commit|end|abort|rollback|start\s+transaction|begin\s*(;|$|work|transaction|immediate|deferred|exclusive|isolation))\b`)
-	toSavepoint     = regexp.MustCompile(`(?i)^\s*rollback\s+(work\s+|transaction\s+)?to\b`)
+	endsTransaction = regexp.MustCompile(`(?i)^\s*((commit|end|abort|rollback|start\s+transaction)\b|begin[\s;]*$)`)
+	commitsOnMySQL  = regexp.MustCompile(`(?i)^\s*(create|alter|drop|truncate|rename|lock\s+tables?|set\s+autocommit)\b`)
+	harmless        = regexp.MustCompile(`(?i)^\s*(rollback\s+(work\s+|transaction\s+)?to|(create|drop)\s+temporary)\b`)
 )
 
-func checkStatement(query string) error {
-	if verb := endsTransaction.FindStringSubmatch(query); verb != nil && !toSavepoint.MatchString(query) {
-		return fmt.Errorf("sqlstore: a handler may not run %q: return nil to commit, or an error to roll back", verb[1])
+func checkStatement(d Dialect, query string) error {
+	ends := endsTransaction.MatchString(query) || d == MySQL && commitsOnMySQL.MatchString(query)
+	if ends && !harmless.MatchString(query) {
+		verb := strings.ToUpper(strings.TrimRight(strings.Fields(query)[0], ";"))
+		return fmt.Errorf("sqlstore: a handler may not run %.20s, which would end its transaction: return nil to commit, or an error to roll back", verb)
 	}
 	return nil
 }

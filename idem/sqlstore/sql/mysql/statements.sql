@@ -1,7 +1,9 @@
 -- The own statements of MySQL and MariaDB; shared.sql explains the notation.
 -- Transactions run at READ COMMITTED, which locks no gaps. An input called rows
--- or a list is expanded in place. Indexes are named because a scan, which the
--- optimizer likes for a small table, would wait for every locked row.
+-- or a list is expanded in place.
+--
+-- A scan, which the optimizer likes for a small table, would wait for every locked
+-- row. So indexes are named, and a DELETE, which ignores that, is driven by a join.
 
 -- name: now
 (TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(3)) DIV 1000)
@@ -86,7 +88,18 @@ ON DUPLICATE KEY UPDATE parking = parking;
 
 -- name: delete_timers
 -- rows of scope, due, id and key
-DELETE t FROM {timers} t FORCE INDEX (PRIMARY) WHERE (scope, due, id, entity_key) IN (?);
+DELETE {timers} FROM (SELECT x'' AS s, 0 AS d, 0 AS i, x'' AS k FROM DUAL WHERE 0 UNION ALL SELECT ?) u
+STRAIGHT_JOIN {timers} FORCE INDEX (PRIMARY) ON scope = u.s AND due = u.d AND id = u.i AND entity_key = u.k;
+
+-- name: lock_parcels
+-- As in shared.sql.
+SELECT created, {now} FROM {parcels} FORCE INDEX (PRIMARY) WHERE scope = ? AND nonce IN (?) AND part = 0 FOR UPDATE;
+
+-- name: delete_parcels
+-- As in shared.sql.
+DELETE {parcels} FROM (SELECT ? AS s) one
+STRAIGHT_JOIN (SELECT 0 AS n FROM DUAL WHERE 0 UNION ALL SELECT ?) u
+STRAIGHT_JOIN {parcels} FORCE INDEX (PRIMARY) ON scope = one.s AND nonce = u.n;
 
 -- name: expired_tokens
 -- limit -> id
@@ -94,7 +107,8 @@ SELECT id FROM {tokens} FORCE INDEX (by_purge) WHERE purge_at <= {now} LIMIT ? F
 
 -- name: delete_tokens
 -- rows of id
-DELETE t FROM {tokens} t FORCE INDEX (PRIMARY) WHERE id IN (?);
+DELETE {tokens} FROM (SELECT x'' AS i FROM DUAL WHERE 0 UNION ALL SELECT ?) u
+STRAIGHT_JOIN {tokens} FORCE INDEX (PRIMARY) ON id = u.i;
 
 -- name: expired_entities
 -- limit -> scope, key
@@ -103,4 +117,5 @@ WHERE purge_at > 0 AND purge_at <= {now} LIMIT ? FOR UPDATE SKIP LOCKED;
 
 -- name: delete_entities
 -- rows of scope and key
-DELETE e FROM {entities} e FORCE INDEX (PRIMARY) WHERE (scope, entity_key) IN (?);
+DELETE {entities} FROM (SELECT x'' AS s, x'' AS k FROM DUAL WHERE 0 UNION ALL SELECT ?) u
+STRAIGHT_JOIN {entities} FORCE INDEX (PRIMARY) ON scope = u.s AND entity_key = u.k;
