@@ -175,8 +175,8 @@ func (b *backend) checkFormat(ctx context.Context) error {
 	calls := make([]*call, shardCount)
 	for i, shard := range allShards.all() {
 		calls[i] = b.newKeyCall(openScript, shard, formatLetter).add(store.Format)
-		for _, command := range scriptCommands {
-			calls[i].add(command)
+		for command, arguments := range scriptCommands {
+			calls[i].add(command, arguments)
 		}
 	}
 	if err := b.run(ctx, openScript, calls...); err != nil {

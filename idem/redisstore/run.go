@@ -34,7 +34,7 @@ const (
 	// It is short, since the leases that the call got on other shards are running.
 	movePatience = 2 * time.Second
 	// maxWait bounds WAIT and WAITAOF.
-	maxWait = 2 * time.Second
+	maxWait = 3 * time.Second
 )
 
 var errNotDurable = errors.New("not confirmed as durable")
@@ -169,7 +169,7 @@ func (b *backend) exchange(ctx context.Context, to server, s *script, calls []*c
 	}
 	var wait *redis.Cmd
 	if b.waitsFor(s) {
-		wait = pipe.Do(ctx, b.waitCommand(to)...)
+		wait = b.addWait(ctx, pipe, to.Options().ReadTimeout)
 	}
 	_, failed := pipe.Exec(ctx)
 	var unconfirmed error
@@ -191,15 +191,21 @@ func (b *backend) waitsFor(s *script) bool {
 	return s.durable && (b.config.WaitReplicas > 0 || b.config.WaitAOF)
 }
 
-func (b *backend) waitCommand(to server) []any {
-	timeout := maxWait
-	if read := to.Options().ReadTimeout; read > 0 {
-		timeout = min(timeout, read*2/3) // a short count says more than a broken connection
+func (b *backend) addWait(ctx context.Context, pipe redis.Pipeliner, readTimeout time.Duration) *redis.Cmd {
+	timeout, replicas := maxWait, b.config.WaitReplicas
+	if readTimeout > 0 {
+		timeout = min(timeout, readTimeout*2/3) // a short count says more than a broken connection
 	}
-	if b.config.WaitAOF {
-		return []any{"waitaof", 1, b.config.WaitReplicas, millis(timeout)}
+	if !b.config.WaitAOF {
+		return pipe.Do(ctx, "wait", replicas, millis(timeout))
 	}
-	return []any{"wait", b.config.WaitReplicas, millis(timeout)}
+	if replicas > 0 {
+		// A replica that is asked in the same breath as the write answers before it
+		// syncs, and then not for a second. So it is asked twice.
+		pipe.Do(ctx, "wait", replicas, millis(timeout/4))
+		timeout -= timeout / 4
+	}
+	return pipe.Do(ctx, "waitaof", 1, replicas, millis(timeout))
 }
 
 // confirm checks the counts: a wait that times out is no error to Redis.

@@ -3,19 +3,13 @@
 --
 -- KEYS[2]    the format's key
 -- ARGV[3]    the format of this code
--- ARGV[4..]  the commands that scripts use
+-- ARGV[4..]  pairs: a command that scripts use, and how many arguments it needs
 --
 -- Answers {the stored format, the commands that are forbidden}.
 
-local forbidden = {}
-for i = 4, #ARGV do
-  -- Some servers check the number of arguments too, so try each that is in use.
-  local allowed = false
-  for count = 0, 3 do
-    local ok, answer = pcall(redis.acl_check_cmd, ARGV[i], unpack({KEYS[1], KEYS[1], KEYS[1]}, 1, count))
-    allowed = allowed or (ok and answer)
-  end
-  if not allowed then
+local forbidden, sample = {}, {KEYS[1], KEYS[1], KEYS[1]}
+for i = 4, #ARGV, 2 do
+  if not redis.acl_check_cmd(ARGV[i], unpack(sample, 1, tonumber(ARGV[i + 1]))) then
     forbidden[#forbidden + 1] = ARGV[i]
   end
 end
