@@ -22,8 +22,8 @@ var (
 	// ErrMismatch means that the id is done or running with another fingerprint.
 	ErrMismatch = once.ErrMismatch
 	// ErrNotFound means that a one-time token was never issued in this scope, or
-	// expired before it was used.
-	ErrNotFound = errors.New("idem: the token is unknown or has expired")
+	// expired before it was used. Package consumer returns it for a missing entity.
+	ErrNotFound = errors.New("idem: not found")
 	// ErrNotStored comes with the result of a function that succeeded, when its
 	// lease was taken over or the store stayed away for 30 seconds. What it did
 	// stands, and the id may run again.

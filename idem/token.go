@@ -15,6 +15,8 @@ import (
 // ttl. The other is the run that redeemed it, and lives at least as long again, or
 // the token could be redeemed twice.
 
+var errNoToken = fmt.Errorf("%w: the token is unknown or has expired", ErrNotFound)
+
 // Issue returns a new one-time token, which Redeem accepts in the same scope for
 // ttl. It has 128 or more random bits, in capital letters and digits. To tie a
 // token to a user, put the user's id in the scope.
@@ -73,7 +75,7 @@ func known(ctx context.Context, backend store.Backend, call once.Call) error {
 	}
 	used, err := once.Read(ctx, backend, call)
 	if err == nil && (used == nil || used.State == store.Released) {
-		return ErrNotFound
+		return errNoToken
 	}
 	return err
 }
@@ -86,7 +88,7 @@ func issued(ctx context.Context, backend store.Backend, call once.Call) (time.Du
 		return 0, err
 	}
 	if token == nil || token.State != store.Done {
-		return 0, ErrNotFound
+		return 0, errNoToken
 	}
 	ttl, err := time.ParseDuration(string(token.Result))
 	if err != nil {

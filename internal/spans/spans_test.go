@@ -281,3 +281,20 @@ func TestNextDoesNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations", n)
 	}
 }
+
+func TestCloseReturnsWhileTheServerIsFrozen(t *testing.T) {
+	server := testenv.Redis(t, testenv.Redis7)
+	g := start(t, onRedis(t, server), idgen.Config{}, long, 0)
+	server.Freeze()
+	defer server.Thaw()
+	closed := make(chan error, 1)
+	go func() { closed <- g.Close() }()
+	select {
+	case err := <-closed:
+		if err == nil || !strings.Contains(err.Error(), "lease will run out") {
+			t.Errorf("got %v", err)
+		}
+	case <-time.After(testenv.Patience):
+		t.Error("Close waits for the server")
+	}
+}
