@@ -105,7 +105,7 @@ func testLostConnection(t *testing.T, g target) {
 	p, db := g.proxied(t, g.database(t))
 	f := newLedger(t, db, sqlstore.Config{})
 
-	c := f.claim("m", "the reply to COMMIT")
+	c := f.claim("m", "reply lost")
 	h := f.begin()
 	h.post(1)
 	lost := p.set(trap{text: g.commitText(), deliver: true})
@@ -115,7 +115,7 @@ func testLostConnection(t *testing.T, g target) {
 	<-lost.sprung
 	f.want(c, store.Done, 1)
 
-	c = f.claim("m", "COMMIT itself")
+	c = f.claim("m", "request lost")
 	h = f.begin()
 	h.post(2)
 	p.set(trap{text: g.commitText()})

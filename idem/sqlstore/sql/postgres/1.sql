@@ -3,6 +3,8 @@
 -- Rows that arrive together are updated together, so their pages are left half
 -- empty: the new versions then fit beside the old and need no index entries.
 -- Parcels are deleted within moments, which is not worth compressing for.
+-- Keys and nonces come before the scope in their indexes, or a plan made on an
+-- empty table might search by the scope alone.
 
 CREATE TABLE IF NOT EXISTS {guards} (
     scope    bytea  PRIMARY KEY,
@@ -46,7 +48,7 @@ CREATE TABLE IF NOT EXISTS {parcels} (
     size    bigint NOT NULL,
     scope   bytea  NOT NULL,
     body    bytea  NOT NULL,
-    PRIMARY KEY (scope, nonce, part)
+    PRIMARY KEY (nonce, scope, part)
 ) WITH (vacuum_truncate = false, toast.vacuum_truncate = false);
 
 ALTER TABLE {parcels} ALTER COLUMN body SET STORAGE EXTERNAL;
