@@ -136,12 +136,11 @@ func TestEveryMasterIsChecked(t *testing.T) {
 
 func TestClusterWaitsOnTheShardsMaster(t *testing.T) {
 	t.Parallel()
-	// No failover: a paused replica is only late.
-	cluster := testenv.RedisClusterWithReplicas(t, testenv.Redis8, "--cluster-replica-no-failover", "yes")
+	cluster := testenv.RedisClusterWithReplicas(t, testenv.Redis8)
 	rules := append([]string{"on", ">password", "+cluster|slots", "+command"}, documentedRules(t)...)
 	for _, node := range cluster.Nodes() {
 		admin := node.Client(t)
-		must(t, admin.ConfigSet(t.Context(), "cluster-node-timeout", "60000").Err())
+		must(t, admin.ConfigSet(t.Context(), "cluster-node-timeout", "60000").Err()) // a paused replica is only late
 		must(t, admin.ACLSetUser(t.Context(), "worker", rules...).Err())
 	}
 	client := redis.NewClusterClient(&redis.ClusterOptions{

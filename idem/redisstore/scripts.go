@@ -44,7 +44,7 @@ var (
 
 // scriptCommands are all the commands that scripts run, each with the fewest
 // arguments that it takes. The counts must be right: asked whether a user may run
-// a command that lacks an argument, Valkey never answers.
+// a command that lacks an argument, Valkey 9.1 crashes.
 var scriptCommands = map[string]int{
 	"del": 1, "get": 1, "hdel": 2, "hget": 2, "hgetall": 1, "hmget": 2, "hset": 3, "mget": 1, "mset": 2, "msetnx": 2,
 	"pexpireat": 2, "pexpiretime": 1, "set": 2, "time": 0, "zadd": 3, "zcount": 3, "zrange": 3, "zrem": 2,
