@@ -75,6 +75,13 @@ func (s *TxSlot) Open(ctx context.Context) (Tx, error) {
 	return s.tx, nil
 }
 
+// Opened reports whether the handler has asked for the transaction.
+func (s *TxSlot) Opened() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tx != nil
+}
+
 // Close refuses later calls of Open and returns the transaction, or nil if the
 // handler never asked for one. The caller must end it.
 func (s *TxSlot) Close() Tx {

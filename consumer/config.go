@@ -1,0 +1,171 @@
+package consumer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/durable"
+	"github.com/onceflow/onceflow/internal/engine"
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/limit"
+	"github.com/onceflow/onceflow/internal/outbox"
+)
+
+// Config configures a consumer. Only Name and Stream are required.
+type Config struct {
+	// Name is the consumer's identity: its tokens, entities and dead letters are
+	// kept under it, and workers with the same name share the work. It has up to
+	// 100 letters, digits, '-' and '_'.
+	Name string
+	// Stream is the stream to read. It must exist.
+	Stream string
+	// Subjects narrows the stream to these filters. It cannot change under one Name.
+	Subjects []string
+	// Durable is the JetStream consumer to use; the default is Name. If onceflow did
+	// not make it, it is used as it is and never rewritten.
+	Durable string
+
+	// StartSequence or StartTime is where to begin, if the durable consumer has to
+	// be created. The default is the stream's first message.
+	StartSequence uint64
+	StartTime     time.Time
+	// MuteEmits makes Emit check its message and then drop it, for rebuilding a
+	// projection without notifying anyone again.
+	MuteEmits bool
+
+	// Ordered handles the messages of each key, and publishes their emits, in
+	// stream order, through retries and failover. Without keys, the whole stream is
+	// one key. One worker is active and the others stand by. Needs NATS 2.14.
+	Ordered bool
+	// BlockOnFailure makes a dead letter of an Ordered consumer hold back its key
+	// until an operator redrives or discards it. By default the key goes on.
+	BlockOnFailure bool
+
+	// Version is the version of your messages' and entities' schema. Raise it when
+	// older workers would misread what this code writes or accepts. They then put
+	// off, rather than touch, entities that it wrote and messages that they refuse.
+	Version int
+
+	// Concurrency is the most handlers that run at once. The default is 64.
+	Concurrency int
+	// MaxAttempts is how often a handler may fail before its message becomes a dead
+	// letter. Snoozes, restarts and outages use up none. The default is 20, which
+	// with the default Backoff takes about an hour and a half.
+	MaxAttempts int
+	// Backoff is the wait after a failed attempt, counted from 1; up to a fifth is
+	// added as jitter. The default doubles from half a second to ten minutes.
+	Backoff func(attempt int) time.Duration
+
+	// Lease is how long a dead worker's messages, keys and unsent emits wait for
+	// another. It does not limit handlers, whose leases are renewed. The default is
+	// 15 seconds, and the least 250 milliseconds.
+	Lease time.Duration
+	// Retention is how long a producer's duplicate is recognised. The default is
+	// seven days, and the least one second.
+	Retention time.Duration
+	// DrainTimeout is how long Run waits for handlers once its context has ended,
+	// before it cancels theirs. The default is 20 seconds.
+	DrainTimeout time.Duration
+
+	// Codec decodes messages and encodes emits. The default is JSON.
+	Codec Codec
+	// EntityCodec stores entities' data. The default is JSON.
+	EntityCodec Codec
+
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+	// Hooks observe the consumer. The first one's Around is the outermost.
+	Hooks []Hooks
+}
+
+const (
+	minLease     = 250 * time.Millisecond
+	minRetention = time.Second
+)
+
+func (c Config) withDefaults() Config {
+	c.Durable = cmp.Or(c.Durable, c.Name)
+	c.Concurrency = cmp.Or(c.Concurrency, 64)
+	c.MaxAttempts = cmp.Or(c.MaxAttempts, 20)
+	c.Lease = cmp.Or(c.Lease, 15*time.Second)
+	c.Retention = cmp.Or(c.Retention, 7*24*time.Hour)
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 20*time.Second)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Backoff == nil {
+		c.Backoff = func(attempt int) time.Duration {
+			return min(250*time.Millisecond<<min(attempt, 20), 10*time.Minute)
+		}
+	}
+	if c.Codec == nil {
+		c.Codec = handling.JSON{}
+	}
+	if c.EntityCodec == nil {
+		c.EntityCodec = handling.JSON{}
+	}
+	return c
+}
+
+var (
+	consumerName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+	natsName     = regexp.MustCompile(`^[^\s\pC.*>/\\]+$`)
+)
+
+// validate returns an error that begins with the name of a field.
+func (c Config) validate() error {
+	const natsRule = `is empty, or holds a space, a control character or one of . * > / \`
+	switch {
+	case len(c.Name) > limit.Name || !consumerName.MatchString(c.Name):
+		return fmt.Errorf("Name %q must be 1 to %d letters, digits, '-' and '_'", c.Name, limit.Name)
+	case !natsName.MatchString(c.Stream):
+		return fmt.Errorf("Stream %q %s", c.Stream, natsRule)
+	case !natsName.MatchString(c.Durable):
+		return fmt.Errorf("Durable %q %s", c.Durable, natsRule)
+	case c.StartSequence != 0 && !c.StartTime.IsZero():
+		return errors.New("StartSequence and StartTime are both set; choose one")
+	case c.BlockOnFailure && !c.Ordered:
+		return errors.New("BlockOnFailure needs Ordered")
+	case c.Version < 0 || c.Version > math.MaxInt32:
+		return fmt.Errorf("Version %d must be from 0 to %d", c.Version, math.MaxInt32)
+	case c.Concurrency < 0:
+		return fmt.Errorf("Concurrency %d is negative", c.Concurrency)
+	case c.MaxAttempts < 0:
+		return fmt.Errorf("MaxAttempts %d is negative", c.MaxAttempts)
+	case c.Lease < minLease:
+		return fmt.Errorf("Lease %v must be at least %v", c.Lease, minLease)
+	case c.Retention < minRetention:
+		return fmt.Errorf("Retention %v must be at least %v", c.Retention, minRetention)
+	case c.DrainTimeout < 0:
+		return fmt.Errorf("DrainTimeout %v is negative", c.DrainTimeout)
+	}
+	for _, subject := range c.Subjects {
+		if err := outbox.CheckSubject(subject, true); err != nil {
+			return fmt.Errorf("Subjects has %q: %w", subject, err)
+		}
+	}
+	return nil
+}
+
+func (c Config) forEngine(handler handling.Handler) engine.Config {
+	cfg := engine.Config{
+		Rules: handling.Rules{
+			Name: c.Name, Handler: handler, Version: uint32(c.Version), MaxAttempts: c.MaxAttempts, Backoff: c.Backoff,
+			Ordered: c.Ordered, BlockOnFailure: c.BlockOnFailure, MuteEmits: c.MuteEmits,
+		},
+		Source: durable.Spec{
+			Owner: c.Name, Stream: c.Stream, Name: c.Durable, Subjects: slices.Clone(c.Subjects), AckWait: c.Lease,
+			StartSequence: c.StartSequence, StartTime: c.StartTime,
+		},
+		Concurrency: c.Concurrency, Lease: c.Lease, Retention: c.Retention, DrainTimeout: c.DrainTimeout,
+		Logger: c.Logger.With("consumer", c.Name),
+	}
+	for _, h := range c.Hooks {
+		h.addTo(&cfg)
+	}
+	return cfg
+}

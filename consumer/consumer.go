@@ -1,0 +1,139 @@
+// Package consumer handles JetStream messages with exactly-once effects.
+//
+// A handler's state change, emitted messages and timers, and on SQL its own rows,
+// are committed together, once, whatever is killed, paused, duplicated or
+// redelivered. Every message ends as done, or as a dead letter that says why.
+//
+// The body of a handler can run again after a fault, so a call to the outside
+// world should pass on [Meta.IdempotencyKey]. Without a fault it runs once.
+//
+// [New] makes a consumer of independent messages. [NewKeyed] makes one whose
+// messages are about entities, such as orders, each with state of its own. Any
+// number of processes may run the same consumer.
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/internal/engine"
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// Consumer is one worker of a consumer. Its methods are safe for concurrent use.
+type Consumer engine.Engine
+
+// New makes a consumer that calls handle for each message, with up to
+// Config.Concurrency calls at once. It checks its arguments and does no I/O.
+//
+// If handle returns nil, its effects are committed. If it returns an error or
+// panics, they are dropped and the message is retried; see also [Permanent] and
+// [Snooze]. Its context ends if the message's lease is lost, or the drain times out.
+func New[T any](js jetstream.JetStream, s *idem.Store, cfg Config,
+	handle func(context.Context, *Msg[T]) error, opts ...Option[T],
+) (*Consumer, error) {
+	if handle == nil {
+		return nil, errors.New("consumer: the handler is nil")
+	}
+	return build(js, s, cfg, nil, opts, func(ctx context.Context, m *Msg[T], _ *handling.Run) error {
+		return handle(ctx, m)
+	})
+}
+
+// NewKeyed is [New] for messages that are about an entity, which key names. The
+// messages of one key are handled one at a time, across all workers, and each
+// call of handle is given the entity as the one before left it. A message whose
+// key is empty becomes a dead letter.
+func NewKeyed[T, S any](js jetstream.JetStream, s *idem.Store, cfg Config, key func(*Msg[T]) string,
+	handle func(context.Context, *Msg[T], *Entity[S]) error, opts ...Option[T],
+) (*Consumer, error) {
+	if key == nil || handle == nil {
+		return nil, errors.New("consumer: the key function or the handler is nil")
+	}
+	return build(js, s, cfg, key, opts, func(ctx context.Context, m *Msg[T], run *handling.Run) error {
+		e := &Entity[S]{Version: run.Version, Number: run.Number, run: run}
+		codec := run.Handler().EntityCodec
+		err := handling.UnmarshalEntity(codec, run.Entity.Data, &e.Data)
+		if err != nil {
+			return err
+		}
+		if err = handle(ctx, m, e); err != nil {
+			return err
+		}
+		run.Entity.Data, err = handling.MarshalEntity(codec, &e.Data)
+		return err
+	})
+}
+
+func build[T any](js jetstream.JetStream, s *idem.Store, cfg Config, key func(*Msg[T]) string, opts []Option[T],
+	handle func(context.Context, *Msg[T], *handling.Run) error,
+) (*Consumer, error) {
+	if js == nil || s == nil {
+		return nil, errors.New("consumer: the JetStream handle or the store is nil")
+	}
+	cfg = cfg.withDefaults()
+	if err := cfg.validate(); err != nil {
+		return nil, fmt.Errorf("consumer: Config.%w", err)
+	}
+	reader := reader[T]{codec: cfg.Codec, key: key}
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(&reader)
+		}
+	}
+	handler := handling.Handler{
+		Keyed:  key != nil,
+		Decode: reader.decode,
+		Attach: attach[T],
+		Handle: func(ctx context.Context, m any, run *handling.Run) error {
+			return handle(ctx, m.(*Msg[T]), run)
+		},
+		Codec:       cfg.Codec,
+		EntityCodec: cfg.EntityCodec,
+	}
+	return (*Consumer)(engine.New(js, (*store.Handle)(s).Backend(), cfg.forEngine(handler))), nil
+}
+
+// Run handles messages until ctx ends. It then lets the running handlers finish
+// and commit, gives the other messages back, and returns nil.
+//
+// While NATS or the store is away, Run waits, for as long as it takes. It returns
+// an error only when waiting cannot help, and the error says what to do: the
+// stream does not exist, the store has lost its data, the NATS connection is
+// closed (connect with nats.MaxReconnects(-1)), or the drain timed out.
+func (c *Consumer) Run(ctx context.Context) error { return (*engine.Engine)(c).Run(ctx) }
+
+// Ready returns nil while Run is handling messages or standing by, and otherwise
+// the reason why not. It does no I/O, and suits a readiness probe.
+func (c *Consumer) Ready() error { return (*engine.Engine)(c).Ready() }
+
+// WaitCaughtUp returns once every message that was in the stream when it was
+// called is done or dead, whichever workers handled them. Use it beside Run, to
+// learn when a rebuilt projection can take readers.
+func (c *Consumer) WaitCaughtUp(ctx context.Context) error {
+	return (*engine.Engine)(c).WaitCaughtUp(ctx)
+}
+
+// Stats describes a consumer as a whole, across all its workers.
+type Stats struct {
+	Backlog     int           // messages that have not been delivered yet
+	Unsettled   int           // messages being handled or waiting for a retry
+	Timers      int           // timers that are set
+	ParkedKeys  int           // entities with parked events
+	Overdue     int           // outbox entries still unpublished a lease after their commit
+	OutboxAge   time.Duration // of the oldest overdue entry
+	DeadLetters int
+}
+
+// Stats asks NATS and the store how the consumer stands. It works without Run,
+// once some worker has run.
+func (c *Consumer) Stats(ctx context.Context) (Stats, error) {
+	stats, err := (*engine.Engine)(c).Stats(ctx)
+	return Stats(stats), err
+}

@@ -1,0 +1,117 @@
+package fsm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/machine"
+)
+
+// verdict is what came of an event. Dead stands for any failure; whether that ends
+// in a dead letter or a retry is for the caller to say.
+type verdict struct {
+	outcome machine.Outcome
+	from    string
+	emitted []string
+	err     error // the failure, or the reason for the outcome
+}
+
+// changed reports whether parked events may now fit.
+func (v verdict) changed() bool { return v.outcome == machine.Applied || v.outcome == machine.Conflict }
+
+// try applies an event if it can. Otherwise it says why not, having dealt with a
+// conflict already.
+func (p *play[T, D]) try(ctx context.Context, s *Step[T, D]) verdict {
+	from := p.ledger.State
+	c := p.table.cells[cellKey{from, s.Event}]
+	for _, move := range c.moves {
+		row := &p.cfg.Transitions[move.row]
+		s.From, s.To = from, move.to
+		switch agrees, err := guard(row, s); {
+		case err != nil:
+			return p.failed(err)
+		case !agrees:
+			continue
+		case row.Ignore:
+			return verdict{outcome: machine.Ignored, from: from}
+		}
+		switch emitted, err := p.act(ctx, s, row.Do); {
+		case err == nil:
+			p.ledger.State = move.to
+			return verdict{outcome: machine.Applied, from: from, emitted: emitted}
+		case errors.Is(err, ErrEarly):
+			return verdict{outcome: machine.Early, from: from, err: err}
+		case errors.Is(err, ErrIgnore):
+			return verdict{outcome: machine.Ignored, from: from, err: err}
+		case errors.Is(err, ErrConflict):
+			return p.conflict(ctx, s, err)
+		default:
+			return p.failed(err)
+		}
+	}
+	if c.ahead || s.Msg.Timer != "" {
+		return verdict{outcome: machine.Early, from: from}
+	}
+	if _, known := p.table.rank[s.Event]; !known {
+		return p.conflict(ctx, s, fmt.Errorf("%w: the machine has no such event", ErrConflict))
+	}
+	return p.conflict(ctx, s, fmt.Errorf("%w: it can never apply", ErrConflict))
+}
+
+// conflict hands an event to the conflict action.
+func (p *play[T, D]) conflict(ctx context.Context, s *Step[T, D], why error) verdict {
+	s.From, s.To = p.ledger.State, p.ledger.State
+	what := fmt.Sprintf("%q", handling.Clip(s.Event, 128))
+	if s.Fact != "" {
+		what += fmt.Sprintf(" (%q)", handling.Clip(s.Fact, 256))
+	}
+	conflict := fmt.Errorf("%s in state %s: %w", what, s.From, why)
+	if p.cfg.OnConflict == nil {
+		return p.failed(&handling.PermanentError{Err: conflict})
+	}
+	switch emitted, err := p.act(ctx, s, func(ctx context.Context, s *Step[T, D]) error {
+		return p.cfg.OnConflict(ctx, s, conflict)
+	}); {
+	case err == nil, errors.Is(err, ErrIgnore):
+		return verdict{outcome: machine.Conflict, from: s.From, emitted: emitted, err: why}
+	case errors.Is(err, ErrConflict):
+		return p.failed(&handling.PermanentError{Err: err})
+	default:
+		return p.failed(err)
+	}
+}
+
+func (p *play[T, D]) failed(err error) verdict {
+	return verdict{outcome: machine.Dead, from: p.ledger.State, err: err}
+}
+
+// act runs an action, and undoes its effects if it fails or panics.
+func (p *play[T, D]) act(ctx context.Context, s *Step[T, D], do func(context.Context, *Step[T, D]) error) ([]string, error) {
+	if do == nil {
+		return nil, nil
+	}
+	codec, before := p.run.Handler().EntityCodec, p.run.Save()
+	data, err := handling.MarshalEntity(codec, &p.entity.Data)
+	if err != nil {
+		return nil, err
+	}
+	err = func() (err error) {
+		defer handling.Recover(&err)
+		return do(ctx, s)
+	}()
+	if err == nil {
+		return p.run.EmittedSince(before), nil
+	}
+	p.run.Restore(before)
+	if err := handling.UnmarshalEntity(codec, data, &p.entity.Data); err != nil {
+		p.run.Fail(err) // half an action may be left in the data
+	}
+	return nil, err
+}
+
+func guard[T, D any](row *Transition[T, D], s *Step[T, D]) (agrees bool, err error) {
+	defer handling.Recover(&err)
+	return row.If == nil || row.If(s), nil
+}

@@ -1,0 +1,95 @@
+package fsm
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/machine"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// Snapshot is a machine's entity as it was last committed.
+type Snapshot[D any] struct {
+	State   string
+	Data    D
+	Version int64    // as in consumer.Entity
+	Number  idgen.ID // likewise
+	Parked  []Parked
+	History []Record // the last 100 outcomes, oldest first
+}
+
+// Parked is an early event that waits for its turn.
+type Parked struct {
+	Event, Fact string
+	MessageID   string
+	Stamp       idgen.ID
+	Deadline    time.Time
+}
+
+// Record is one line of an entity's history. Its texts are clipped at 256 bytes.
+type Record struct {
+	Time      time.Time
+	Event     string
+	MessageID string
+	Stamp     idgen.ID
+	Outcome   Outcome
+	From, To  string
+	Emitted   []string // the subjects of the first 32 emits
+	Note      string   // why the event was not applied, if there is more to say
+}
+
+// Outcome is what a machine made of an event.
+type Outcome string
+
+// The outcomes.
+const (
+	Applied  Outcome = "applied"
+	Repeat   Outcome = "repeat"
+	Early    Outcome = "early"    // parked; a later record says what became of it
+	Ignored  Outcome = "ignored"  // by a row with Ignore, or ErrIgnore
+	Conflict Outcome = "conflict" // settled by Config.OnConflict
+	Dead     Outcome = "dead"     // a conflict or a failure that became a dead letter
+)
+
+// Get reads a machine's entity. Of cfg it uses Name and EntityCodec. If the key has
+// no entity, the error matches idem.ErrNotFound. To find one by its number, use
+// consumer.KeyOf first.
+func Get[D any](ctx context.Context, s *idem.Store, cfg consumer.Config, key string) (*Snapshot[D], error) {
+	snapshot, err := get[D](ctx, (*store.Handle)(s).Backend(), cfg, key)
+	if err != nil {
+		return nil, fmt.Errorf("get %q of consumer %s: %w", key, cfg.Name, err)
+	}
+	return snapshot, nil
+}
+
+func get[D any](ctx context.Context, backend store.Backend, cfg consumer.Config, key string) (*Snapshot[D], error) {
+	s := new(Snapshot[D])
+	stored, body, err := handling.Load(ctx, backend, cfg.Name, key, cfg.EntityCodec, &s.Data)
+	if err != nil {
+		return nil, err
+	}
+	if stored.Version == 0 {
+		return nil, idem.ErrNotFound
+	}
+	ledger, err := machine.Decode(body.Machine)
+	if err != nil {
+		return nil, err
+	}
+	s.State, s.Version, s.Number = ledger.State, stored.Version, idgen.ID(stored.Number)
+	for _, p := range ledger.Parked {
+		s.Parked = append(s.Parked, Parked{Event: p.Event, Fact: p.Fact, MessageID: p.Meta.ID, Stamp: p.Meta.Stamp, Deadline: p.Deadline})
+	}
+	history, err := ledger.History()
+	for _, r := range history {
+		s.History = append(s.History, Record{
+			Time: r.Time, Event: r.Event, MessageID: r.MessageID, Stamp: r.Stamp,
+			Outcome: Outcome(r.Outcome), From: r.From, To: r.To, Emitted: r.Emitted, Note: r.Note,
+		})
+	}
+	return s, err
+}

@@ -1,0 +1,136 @@
+package fsm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/internal/envelope"
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/limit"
+	"github.com/onceflow/onceflow/internal/machine"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// Handle plays one message on the machine. Pass it to consumer.NewKeyed, or call
+// it from the handler given there, with that handler's arguments.
+func (m *Machine[T, D]) Handle(ctx context.Context, msg *consumer.Msg[T], e *consumer.Entity[D]) error {
+	run := handling.From(ctx)
+	if run == nil || !run.Handler().Keyed {
+		return errors.New("fsm: Handle needs the context of a keyed handler; to test a machine, use package consumertest")
+	}
+	run.Describe(&m.diagram)
+	p := play[T, D]{Machine: m, run: run, entity: e}
+	err := p.open(ctx, msg.Key)
+	switch {
+	case err != nil:
+	case msg.Timer == envelope.ParkingTimer:
+		err = p.expireParked(ctx)
+	default:
+		err = p.arrive(ctx, msg)
+	}
+	if err != nil {
+		return err
+	}
+	p.watchParked()
+	run.Entity.Machine = p.ledger.Encode()
+	return nil
+}
+
+// play is one call of Handle.
+type play[T, D any] struct {
+	*Machine[T, D]
+	run    *handling.Run
+	entity *consumer.Entity[D]
+	ledger machine.Ledger
+}
+
+// open reads the entity's ledger, or begins one.
+func (p *play[T, D]) open(ctx context.Context, key string) (err error) {
+	if p.ledger, err = machine.Decode(p.run.Entity.Machine); err != nil {
+		return err
+	}
+	if p.ledger.State != "" {
+		if !p.table.has(p.ledger.State) {
+			return fmt.Errorf("%w: the entity is in state %q, which this machine lacks", handling.ErrNeedsNewerCode, p.ledger.State)
+		}
+		return nil
+	}
+	p.ledger.State = p.cfg.Initial
+	if p.cfg.Load == nil {
+		return nil
+	}
+	switch state, data, err := p.cfg.Load(ctx, key); {
+	case err != nil:
+		return fmt.Errorf("load the entity: %w", err)
+	case state != "" && !p.table.has(state):
+		return handling.Permanentf("Config.Load returned state %q, which the machine lacks", state)
+	case state != "":
+		p.ledger.State, p.entity.Data = state, data
+	}
+	return nil
+}
+
+// arrive classifies the message that was delivered.
+func (p *play[T, D]) arrive(ctx context.Context, msg *consumer.Msg[T]) error {
+	s := &Step[T, D]{Msg: msg, Entity: p.entity, Event: msg.Timer}
+	if msg.Timer == "" {
+		s.Event, s.Fact = p.cfg.Event(msg.Data)
+	}
+	var (
+		fact        machine.FactID
+		values, was uint64
+		known       bool
+	)
+	if s.Fact != "" {
+		fact = machine.NewFactID(s.Event, s.Fact)
+		if p.cfg.Fingerprint != nil {
+			values = store.Fingerprint(p.cfg.Fingerprint(msg.Data))
+		}
+		was, known = p.ledger.Recall(fact)
+	}
+
+	var v verdict
+	switch {
+	case known && (was == values || was == 0 || values == 0):
+		v = verdict{outcome: machine.Repeat, from: p.ledger.State}
+	case known:
+		v = p.conflict(ctx, s, ErrFactChanged)
+	case s.Fact != "" && p.ledger.Facts() >= limit.Facts:
+		v = p.failed(handling.Permanentf("the entity remembers %d facts, which is the limit", limit.Facts))
+	default:
+		v = p.try(ctx, s)
+	}
+	if v.outcome == machine.Early {
+		v = p.park(ctx, s, v)
+	}
+
+	switch v.outcome {
+	case machine.Dead:
+		if !handling.IsPermanent(v.err) || !p.run.CanContain(v.err) {
+			return v.err
+		}
+		p.run.Reject(v.err) // unlike an error, this keeps the line of history
+	case machine.Applied, machine.Early, machine.Conflict:
+		if s.Fact != "" && !known {
+			p.ledger.Remember(fact, values)
+		}
+	}
+	p.record(&msg.Meta, s.Event, v)
+	if v.changed() {
+		return p.releaseParked(ctx)
+	}
+	return nil
+}
+
+func (p *play[T, D]) record(m *consumer.Meta, event string, v verdict) {
+	rec := machine.Record{
+		Time: p.run.Job.Meta.Now, Event: event, MessageID: m.ID, Stamp: m.Stamp,
+		Outcome: v.outcome, From: v.from, To: p.ledger.State, Emitted: v.emitted,
+	}
+	if v.err != nil {
+		rec.Note = v.err.Error()
+	}
+	p.ledger.Add(&rec)
+}

@@ -1,0 +1,126 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/probe"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// settle is the fourth step, and begins the fifth. Only now that the store has given
+// its verdicts does JetStream hear anything.
+func (s *session) settle(turns []*turn, c *store.Commit, began time.Time) {
+	probe.At(probe.Committed)
+	took, messages := time.Since(began), 0
+	storeTime := turns[0].clock.reading
+	var (
+		lost  []store.Held
+		later []*item
+	)
+	for i, t := range turns {
+		if messages += len(c.Groups[i].Tokens); !c.Groups[i].Committed {
+			// Its effects are dropped. The messages are claimed again, to learn their fate.
+			lost = append(lost, t.held())
+			continue
+		}
+		for j := range t.items {
+			switch it := &t.items[j]; {
+			case !it.claimed:
+			case it.result.Final():
+				it.left = true
+				s.ack(it.delivery, it.result.Outcome, it.result.Err)
+			case s.postpone(t, it):
+				later = append(later, it)
+			}
+		}
+	}
+	probe.At(probe.Acked)
+
+	if err := s.relay.Send(s.work, c.Groups, began, storeTime); err != nil && s.work.Err() == nil {
+		s.cfg.Logger.Error("emitted messages stay in the outbox", "error", err)
+	}
+	if lost != nil {
+		s.cfg.Logger.Warn("leases were lost, so their handlers' effects are dropped", "keys", len(lost))
+		// This worker lives, so the messages did not kill it. At worst they run alone.
+		_ = s.backend.Forgive(s.work, s.cfg.Name, lost)
+	}
+	s.lanes.end(turns)
+	// A nak comes last, or the redelivery could be taken for a copy of what is held.
+	for _, it := range later {
+		s.nak(it.delivery, it.result.Wait)
+	}
+	for _, hook := range s.cfg.Committed {
+		hook(messages, took)
+	}
+}
+
+// postpone sees to a message that was released, and reports whether to nak it.
+// Otherwise it stays at the head of its lane.
+func (s *session) postpone(t *turn, it *item) (nak bool) {
+	r := &it.result
+	s.report(it.delivery, r.Outcome, r.Err)
+	switch {
+	case r.Outcome == handling.Blocked:
+		t.rest, t.wait = restBlocked, 0
+	case r.Wait == 0:
+	case r.Outcome == handling.Released, s.cfg.Ordered:
+		t.rest, t.wait = restRetry, r.Wait
+	default:
+		it.left = true
+	}
+	return it.left
+}
+
+// mayAck is true for a short while after the server has confirmed that the durable
+// consumer is still the same. An ack is not fenced: one for a deleted stream would
+// settle the message with that sequence in its namesake. Leaving one out costs only
+// a redelivery.
+func (s *session) mayAck() bool { return !s.gone.Load() && s.ackUntil.Left() > 0 }
+
+// ackWindow is how long that while is.
+const ackWindow = 3 * time.Second
+
+func (s *session) ack(d *delivery, outcome handling.Outcome, cause error) {
+	if s.mayAck() {
+		_ = d.msg.Ack()
+	}
+	if d.parts {
+		ctx, cancel := context.WithTimeout(s.work, farewell)
+		defer cancel()
+		_ = s.own.DropParts(ctx, d.Letter) // left behind, they only take space
+	}
+	s.report(d, outcome, cause)
+}
+
+func (s *session) nak(d *delivery, wait time.Duration) {
+	if s.mayAck() {
+		_ = d.msg.NakWithDelay(wait) // without it, the message comes again after a lease
+	}
+}
+
+// report tells the log and the hooks about an outcome.
+func (s *session) report(d *delivery, outcome handling.Outcome, cause error) {
+	m := &d.Meta
+	if cause != nil {
+		log := s.cfg.Logger.With("key", m.Key, "id", m.ID, "sequence", m.Sequence, "error", cause)
+		switch now := time.Now().Unix(); {
+		case outcome == handling.Dead:
+			log.Error("dead letter", "attempts", m.Attempt)
+		case outcome == handling.Retry:
+			log.Warn("the handler failed, and will be tried again", "attempt", m.Attempt)
+		case errors.Is(cause, handling.ErrNeedsNewerCode) && now-s.awaitedNewer.Swap(now) >= 10:
+			log.Warn("messages are waiting for a worker with a higher Config.Version")
+		default:
+			log.Debug("put off")
+		}
+	}
+	if count := s.outcomes[outcome]; count != nil {
+		count.Add(1)
+		for _, hook := range s.cfg.Settled {
+			hook(m, outcome, cause)
+		}
+	}
+}

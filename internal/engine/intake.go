@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/ownstream"
+	"github.com/onceflow/onceflow/internal/probe"
+)
+
+const (
+	// maxOverdue is how many overdue outbox entries slow the intake to a trickle.
+	maxOverdue = 10_000
+	trickle    = 50
+	// pullGrace is how long a stopping worker waits for the end of its last pull. What
+	// is on the wire after that waits for a lease.
+	pullGrace = 50 * time.Millisecond
+)
+
+var errGap = fmt.Errorf("%w: a delivery of the ordered consumer went astray", errRestart)
+
+// pull asks a feed for as many messages as there is room for, so that none waits in
+// a buffer while its ack deadline runs.
+func (s *session) pull(f *feed) {
+	pulls, cancel := context.WithCancel(s.work)
+	defer cancel()
+	grace := time.AfterFunc(time.Hour, cancel)
+	grace.Stop()
+	defer grace.Stop()
+	defer context.AfterFunc(s.intake, func() { grace.Reset(pullGrace) })()
+
+	in := intake{session: s, feed: f}
+	for {
+		n := s.lanes.awaitRoom(f == s.inbox)
+		switch {
+		case n == 0 || s.intake.Err() != nil:
+			return
+		case !s.mayPull():
+			sleep(s.intake, s.tick()/4)
+			continue
+		case f == s.source && s.overdue.Load() > maxOverdue:
+			n = min(n, trickle)
+			sleep(s.intake, s.tick())
+		}
+		switch err := in.fetch(pulls, n); {
+		case errors.Is(err, jetstream.ErrConsumerDeleted):
+			s.fail(errGone)
+		case incurable(err):
+			s.fail(err)
+		case err != nil: // the watch tells an outage from a deletion, and reports it
+			s.cfg.Logger.Debug("a pull failed", "durable", f.spec.Name, "error", err)
+			sleep(s.intake, s.tick()/4)
+		}
+	}
+}
+
+// mayPull is false while messages would be better off with another worker.
+func (s *session) mayPull() bool {
+	return s.connection() == nil && s.health.failingFor(taskClaim, taskCommit) == 0 &&
+		(!s.cfg.Ordered || s.ownedUntil.Left() > 0)
+}
+
+// awaitRoom returns how many messages to pull, or zero once the lanes are closed.
+func (l *lanes) awaitRoom(inbox bool) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for ; !l.closed; l.canPull.Wait() {
+		if n := l.room(inbox); n > 0 {
+			return n
+		}
+	}
+	return 0
+}
+
+// intake turns one feed's messages into deliveries.
+type intake struct {
+	*session
+	feed       *feed
+	deliveries uint64 // how many the server has made since the rewind
+	batch      []*delivery
+}
+
+// expiring gives a pull its expiry without cutting it off at that time, when the
+// server's last messages may still be on their way.
+type expiring struct {
+	context.Context
+	at time.Time
+}
+
+func (e expiring) Deadline() (time.Time, bool) { return e.at, true }
+
+func (in *intake) fetch(ctx context.Context, n int) error {
+	// A frozen worker's pull goes on taking messages until it expires.
+	expiry, bytes := min(in.cfg.Lease/2, 2*time.Second), max(pullBytes, in.MaxPayload()+8<<10)
+	limits := &in.feed.config // zero for none
+	if limits.MaxRequestExpires > 0 {
+		expiry = min(expiry, limits.MaxRequestExpires)
+	}
+	if limits.MaxRequestMaxBytes > 0 {
+		bytes = min(bytes, limits.MaxRequestMaxBytes)
+	}
+	if limits.MaxRequestBatch > 0 {
+		n = min(n, limits.MaxRequestBatch)
+	}
+	batch, err := in.feed.consumer.Fetch(n, jetstream.FetchMaxBytes(bytes), jetstream.FetchContext(expiring{ctx, time.Now().Add(expiry)}))
+	if err != nil {
+		return err
+	}
+	messages := batch.Messages()
+	for msg := range messages {
+		if err == nil {
+			err = in.receive(msg)
+		}
+		if len(in.batch) > 0 && (len(messages) == 0 || len(in.batch) == 128) {
+			probe.At(probe.Pulled)
+			in.lanes.add(in.batch)
+			clear(in.batch)
+			in.batch = in.batch[:0]
+		}
+		if incurable(err) {
+			in.fail(err) // which also ends this pull
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return batch.Error()
+}
+
+func (in *intake) receive(msg jetstream.Msg) error {
+	md, err := msg.Metadata()
+	if err != nil {
+		return err
+	}
+	meta := handling.Meta{Subject: msg.Subject(), Header: msg.Headers(), Stream: md.Stream, Sequence: md.Sequence.Stream, Stored: md.Timestamp}
+	d := &delivery{
+		place: place{inbox: in.feed == in.inbox, sequence: md.Sequence.Stream},
+		msg:   msg, size: len(msg.Data()), touched: time.Now(),
+	}
+	for name, values := range meta.Header {
+		for _, value := range values {
+			d.size += len(name) + len(value)
+		}
+	}
+	if d.inbox {
+		return in.receiveInbox(d, meta)
+	}
+
+	// The server numbers its deliveries. If one is missing, a later message of its
+	// key must not overtake it.
+	if in.deliveries++; in.cfg.Ordered && md.Sequence.Consumer != in.deliveries {
+		return errGap
+	}
+	if in.settled.Load().Contains(meta.Sequence, meta.Stored) {
+		meta.Consumer = in.cfg.Name
+		d.Meta = meta
+		in.ack(d, handling.Duplicate, nil)
+		return nil
+	}
+	in.cfg.Identify(&d.Job, meta, msg.Data())
+	in.batch = append(in.batch, d)
+	return nil
+}
+
+func (in *intake) receiveInbox(d *delivery, meta handling.Meta) error {
+	kind, letter, err := ownstream.ParseInbox(meta.Subject, d.msg.Data())
+	if err != nil { // perhaps a later release can read it
+		in.cfg.Logger.Error("a message in the inbox cannot be read, and stays there", "sequence", meta.Sequence, "error", err)
+		in.nak(d, time.Minute)
+		return nil
+	}
+	switch letter, err = in.own.Fill(in.intake, letter); {
+	case errors.Is(err, ownstream.ErrPartsGone): // a copy of a redrive that is settled
+		in.ack(d, handling.Skipped, nil)
+	case err != nil:
+		in.nak(d, in.tick())
+	default:
+		in.cfg.IdentifyInbox(&d.Job, meta, kind, &letter)
+		d.size, d.parts = d.size+len(letter.Data), letter.Parts > 0
+		in.batch = append(in.batch, d)
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/durable"
+	"github.com/onceflow/onceflow/internal/outbox"
+	"github.com/onceflow/onceflow/internal/ownstream"
+	"github.com/onceflow/onceflow/internal/probe"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+const (
+	// timerPatience is for how many leases a message that is stuck in retries holds
+	// back the timers that came due after it was stored.
+	timerPatience = 3
+	timerBatch    = 512
+)
+
+// timers moves timers that have come due to the inbox. Workers may race at this: a
+// second firing is a duplicate like any other.
+type timers struct {
+	*session
+	horizon  durable.Horizon
+	lastLook time.Time
+}
+
+func newTimers(s *session) *timers {
+	return &timers{session: s, horizon: durable.Horizon{Patience: timerPatience * max(s.cfg.Lease, s.source.config.AckWait)}}
+}
+
+func (t *timers) fire(ctx context.Context) error {
+	// Time in which this worker was cut off or frozen does not count as patience.
+	if time.Since(t.lastLook) > t.cfg.Lease+time.Second || t.health.failedSince(t.lastLook) {
+		t.horizon.Interrupt()
+	}
+	t.lastLook = time.Now()
+
+	_, now, err := t.registry.Progress(ctx)
+	if err != nil {
+		return err
+	}
+	if due, err := t.backend.Timers(ctx, t.cfg.Name, now, 1); len(due) == 0 {
+		return err
+	}
+	horizon, err := t.advance(ctx, now)
+	for began := time.Now(); err == nil && !horizon.IsZero() && time.Since(began) < 5*time.Second; {
+		var due []store.Timer
+		if due, err = t.backend.Timers(ctx, t.cfg.Name, horizon, timerBatch); len(due) == 0 {
+			break
+		}
+		err = t.publish(ctx, due)
+	}
+	return err
+}
+
+// advance returns the time up to which timers may fire: an order that was paid in
+// time must not expire because its payment is still in the backlog.
+func (t *timers) advance(ctx context.Context, now time.Time) (time.Time, error) {
+	if err := t.connection(); err != nil {
+		return time.Time{}, err
+	}
+	stream, err := t.js.Stream(ctx, t.cfg.Source.Stream)
+	if err != nil {
+		return time.Time{}, err
+	}
+	info, err := t.source.info(ctx, t.js)
+	if err != nil || info.Paused {
+		t.horizon.Interrupt()
+		return time.Time{}, err
+	}
+	return t.horizon.Advance(now, stream.CachedInfo().State.LastSeq, info, time.Now()), nil
+}
+
+func (t *timers) publish(ctx context.Context, due []store.Timer) error {
+	entries := make([]outbox.Entry, len(due))
+	for i, timer := range due {
+		entries[i] = ownstream.Names(t.cfg.Name).Firing(timer)
+	}
+	var fired []store.Timer
+	for i, stored := range t.relay.Publish(ctx, entries, t.scope.StoreID) {
+		if stored {
+			fired = append(fired, due[i])
+		}
+	}
+	probe.At(probe.Fired)
+	if err := t.backend.ClearTimers(ctx, t.cfg.Name, fired); err != nil || len(fired) == len(due) {
+		return err
+	}
+	return errors.New(t.relay.Failure())
+}

@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/durable"
+	"github.com/onceflow/onceflow/internal/registry"
+)
+
+// startKeepers starts the tasks that protect what the session holds.
+func (s *session) startKeepers(ctx context.Context, owner *sync.WaitGroup) {
+	// Nothing is acked before the first look, so the session waits for that.
+	if err := s.retry(s.intake, s.intake, "watch NATS", s.watch); err != nil {
+		s.fail(err)
+	}
+	s.every(ctx, owner, s.tick(), "watch NATS", s.watch)
+	s.every(ctx, owner, s.cfg.Lease/8, "renew leases", s.renewLeases)
+	s.every(ctx, owner, s.ackWait()/8, "renew deliveries", s.renewDeliveries)
+	if s.cfg.Ordered {
+		s.every(ctx, owner, s.cfg.Lease/4, "renew ownership", s.keepOwnership)
+	}
+}
+
+// startChores starts the tasks that any worker can do.
+func (s *session) startChores(owner *sync.WaitGroup) {
+	s.every(s.intake, owner, s.tick(), "fire timers", newTimers(s).fire)
+	s.every(s.intake, owner, time.Second, "check the store", s.checkStore)
+	s.every(s.intake, owner, time.Minute, "trim the inbox", s.trimInbox)
+	if !s.cfg.Ordered {
+		// A sweep may have to search a long stream, so it has no time limit.
+		s.every(s.intake, owner, s.tick(), "sweep the outbox", func(context.Context) error { return s.relay.Sweep(s.intake) })
+	}
+}
+
+// every repeats a task until ctx ends or the task finds the session beyond help.
+func (s *session) every(ctx context.Context, owner *sync.WaitGroup, interval time.Duration, name string, task func(context.Context) error) {
+	owner.Go(func() {
+		for wait := interval; sleep(ctx, wait); {
+			switch err := s.try(ctx, name, task); {
+			case incurable(err):
+				s.fail(err)
+				return
+			case err != nil:
+				wait = min(interval, s.tick())
+			default:
+				wait = interval
+			}
+		}
+	})
+}
+
+// watch notices a durable consumer that is deleted or recreated, which a pull does
+// not always.
+func (s *session) watch(ctx context.Context) error {
+	if err := s.connection(); err != nil {
+		s.ackUntil.Store(origin) // the client would buffer acks, for any length of time
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, ackWindow)
+	defer cancel()
+	began := time.Now()
+	info, err := s.source.info(ctx, s.js)
+	if err == nil {
+		_, err = s.inbox.info(ctx, s.js)
+	}
+	if err != nil {
+		return err
+	}
+	s.ackUntil.Store(began.Add(ackWindow))
+	s.maxPayload.Store(s.js.Conn().MaxPayload())
+	if last := s.sourceInfo.Swap(info); durable.Stalled(info) && (last == nil || !durable.Stalled(last)) {
+		s.cfg.Logger.Warn("the durable consumer's MaxAckPending is reached, so no new messages are delivered",
+			"max_ack_pending", info.Config.MaxAckPending)
+	}
+	return nil
+}
+
+// checkStore notices, even on an idle worker, a store that has lost its data.
+func (s *session) checkStore(ctx context.Context) error {
+	if err := s.backend.Verify(ctx, s.scope); err != nil {
+		return err
+	}
+	overdue, _, err := s.backend.Overdue(ctx, s.cfg.Name, s.cfg.Lease)
+	if err != nil {
+		return err
+	}
+	if was := s.overdue.Swap(int64(overdue)); overdue > maxOverdue && was <= maxOverdue {
+		s.cfg.Logger.Warn("slowing the intake, since too many emitted messages are overdue", "overdue", overdue, "error", s.relay.Failure())
+	}
+	return s.reportProgress(ctx)
+}
+
+func (s *session) reportProgress(ctx context.Context) error {
+	progress, err := s.registry.Report(ctx, s.streamCreated, s.sourceInfo.Load())
+	if err == nil {
+		s.noteProgress(progress)
+	}
+	return err
+}
+
+func (s *session) noteProgress(p registry.Progress) {
+	if !p.Stream.Equal(s.streamCreated) {
+		p = registry.Progress{}
+	}
+	s.settled.Store(&p.Settled)
+}
+
+func (s *session) trimInbox(ctx context.Context) error {
+	info, err := s.inbox.info(ctx, s.js)
+	if err != nil {
+		return err
+	}
+	return s.own.TrimInbox(ctx, info.AckFloor.Stream)
+}

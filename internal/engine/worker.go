@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"context"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/internal/build"
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/registry"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// worker is what lasts for one call of Run, across its sessions. It is the
+// handlers' handling.World.
+type worker struct {
+	*Engine
+	ids *idgen.Generator
+
+	opened     bool // a session has been set up before
+	session    atomic.Pointer[session]
+	standby    atomic.Bool
+	maxPayload atomic.Int64
+	diagram    atomic.Pointer[[]byte]
+
+	outcomes     map[handling.Outcome]*atomic.Int64
+	awaitedNewer atomic.Int64 // when a message was last put off for newer code, in Unix seconds
+}
+
+func newWorker(e *Engine) *worker {
+	w := &worker{Engine: e, outcomes: map[handling.Outcome]*atomic.Int64{}}
+	for _, o := range []handling.Outcome{handling.Done, handling.Duplicate, handling.Retry, handling.Snoozed, handling.Dead} {
+		w.outcomes[o] = new(atomic.Int64)
+	}
+	return w
+}
+
+func (w *worker) NewID() (idgen.ID, error) { return w.ids.Next() }
+func (w *worker) MaxPayload() int          { return int(w.maxPayload.Load()) }
+func (w *worker) Backend() store.Backend   { return w.backend }
+
+func (w *worker) NewerCodeExists(ctx context.Context) (bool, error) {
+	binding, err := w.registry.Binding(ctx)
+	return binding.Version > w.cfg.Version, err
+}
+
+func (w *worker) Describe(diagram *[]byte) {
+	if w.diagram.Load() == nil {
+		w.diagram.Store(diagram)
+	}
+}
+
+// startHeartbeat tells operators about the worker until the returned function is
+// called. Nothing depends on it, so its errors are left to the other tasks to report.
+func (w *worker) startHeartbeat() (stop func()) {
+	host, _ := os.Hostname()
+	self := registry.Worker{
+		ID: strconv.FormatUint(store.Nonce(), 36), Host: host, PID: os.Getpid(),
+		Build: build.Name(), Version: w.cfg.Version, Started: time.Now().UTC(),
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	described := false
+	describe := func(ctx context.Context) {
+		if diagram := w.diagram.Load(); diagram != nil && !described {
+			described = w.registry.SetDiagram(ctx, *diagram) == nil
+		}
+	}
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		_ = w.registry.Prune(ctx)
+		for ok := true; ok; ok = sleep(ctx, time.Second) {
+			_ = w.registry.Beat(ctx, w.describeSelf(self))
+			describe(ctx)
+		}
+	})
+	return func() {
+		cancel()
+		beating.Wait()
+		ctx, cancel := context.WithTimeout(context.Background(), farewell)
+		defer cancel()
+		describe(ctx)
+		_ = w.registry.Leave(ctx, self.ID)
+	}
+}
+
+func (w *worker) describeSelf(self registry.Worker) registry.Worker {
+	if err := w.Ready(); err != nil {
+		self.Trouble = handling.Clip(err.Error(), 512)
+	}
+	self.Standby = w.standby.Load()
+	self.AwaitingNewerCode = time.Now().Unix()-w.awaitedNewer.Load() < 10
+	self.Outcomes = map[string]int64{}
+	for outcome, n := range w.outcomes {
+		self.Outcomes[string(outcome)] = n.Load()
+	}
+	if s := w.session.Load(); s != nil {
+		self.OutboxError = handling.Clip(s.relay.Failure(), 512)
+		s.lanes.describe(&self)
+	}
+	return self
+}

@@ -1,0 +1,44 @@
+package handling
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+)
+
+// PermanentError makes a message a dead letter at once.
+type PermanentError struct{ Err error }
+
+func (e *PermanentError) Error() string { return e.Err.Error() }
+func (e *PermanentError) Unwrap() error { return e.Err }
+
+// Permanentf formats a PermanentError.
+func Permanentf(format string, args ...any) error {
+	return &PermanentError{Err: fmt.Errorf(format, args...)}
+}
+
+// IsPermanent reports whether err is or wraps a PermanentError.
+func IsPermanent(err error) bool {
+	_, ok := errors.AsType[*PermanentError](err)
+	return ok
+}
+
+// SnoozeError puts a message off without counting an attempt.
+type SnoozeError struct{ For time.Duration }
+
+func (e *SnoozeError) Error() string { return "snoozed for " + e.For.String() }
+
+// ErrNeedsNewerCode snoozes a message that only a later version of the program
+// can be trusted with.
+var ErrNeedsNewerCode = errors.New("waiting for newer code")
+
+// ErrFinished is the answer to a handler's calls after it has returned.
+var ErrFinished = errors.New("the handler has returned, so its effects can no longer change")
+
+// Recover, when deferred, turns a panic into an error.
+func Recover(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+	}
+}

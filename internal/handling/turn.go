@@ -1,0 +1,195 @@
+package handling
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/internal/envelope"
+	"github.com/onceflow/onceflow/internal/limit"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// Turn handles the claimed messages of one key one after another, each on a copy
+// of the state that the one before left, and gathers their effects for one commit.
+type Turn struct {
+	rules *Rules
+	world World
+	clock Clock
+
+	claimed store.Entity
+	before  []envelope.Timer
+	damage  error // why the claimed entity cannot be read
+
+	effects
+	version int64
+	number  int64
+}
+
+// Begin starts a turn on an entity as it was claimed.
+func (t *Turn) Begin(rules *Rules, world World, clock Clock, claimed store.Entity) {
+	*t = Turn{rules: rules, world: world, clock: clock, claimed: claimed, version: claimed.Version, number: claimed.Number}
+	t.Entity, t.damage = envelope.Decode(claimed.Body)
+	t.before = t.Entity.Timers
+}
+
+// Play handles one message whose token has been claimed. After a result that
+// does not let the turn go on, the remaining messages must be released.
+func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
+	job.Meta.Stamp, job.Meta.Attempt, job.Meta.Now = idgen.ID(token.Stamp), int(token.Attempts)+1, t.clock.Now()
+
+	if t.claimed.Schema > t.rules.Version {
+		return awaitNewerCode(token, fmt.Errorf("%w: the entity has version %d, and this worker %d",
+			ErrNeedsNewerCode, t.claimed.Schema, t.rules.Version))
+	}
+	if blocked := t.Entity.Blocked; t.rules.Ordered && blocked != 0 && blocked != int64(job.Letter) {
+		return Release(token, Blocked)
+	}
+
+	run := t.newRun(ctx, job)
+	switch {
+	case job.refusal != nil:
+		job.Meta.Attempt = 0
+		// A reused id does not hold back its key: the id's first message was handled.
+		return t.refuse(run, token, job.refusal, job.unread || job.Unblocks)
+	case t.damage != nil:
+		return t.bury(run, token, t.damage, false)
+	case token.Deaths >= MaxDeaths:
+		return t.bury(run, token, fmt.Errorf("the process died %d times while it handled this message alone", token.Deaths), true)
+	case job.discard, job.timerID != 0 && t.Entity.Timer(job.Meta.Timer).ID != int64(job.timerID):
+		t.keep(run, false) // nothing to handle; the timer was cancelled or replaced
+		return finish(token, store.Done, Skipped, nil)
+	}
+
+	err := run.call()
+	tx := run.slot.Close()
+	if size := run.Entity.Size(); err == nil && size > limit.Entity {
+		err = Permanentf("the entity would take %d bytes; the limit is %d", size, limit.Entity)
+	}
+	if tx != nil && (err != nil || run.rejection != nil) {
+		tx.Rollback()
+		tx = nil
+	}
+
+	switch {
+	case err != nil:
+		return t.fail(ctx, job, token, err, run.fault)
+	case run.rejection != nil:
+		rejected := t.newRun(ctx, job)
+		rejected.effects = run.effects
+		return t.refuse(rejected, token, run.rejection, true)
+	}
+	if run.Entity.Timer(job.Meta.Timer).ID == int64(job.timerID) {
+		run.Entity.CancelTimer(job.Meta.Timer) // it has fired
+	}
+	t.keep(run, t.rules.Handler.Keyed)
+	result := finish(token, store.Done, Done, nil)
+	result.Tx = tx
+	return result
+}
+
+// Fail decides what follows an error of a job's transaction, on a turn that has
+// been put back to where it was before the job.
+func (t *Turn) Fail(ctx context.Context, job *Job, token store.Token, err error) Result {
+	return t.fail(ctx, job, token, err, false)
+}
+
+func (t *Turn) fail(ctx context.Context, job *Job, token store.Token, err error, fault bool) Result {
+	token.Strikes, token.Deaths = 0, 0 // it ran, and the process lived
+	snooze, snoozed := errors.AsType[*SnoozeError](err)
+	transactor, _ := t.world.Backend().(store.Transactor)
+	switch {
+	case fault, ctx.Err() != nil, errors.Is(err, store.ErrBegin), transactor != nil && transactor.Transient(err):
+		return interrupt(token, err)
+	case errors.Is(err, ErrNeedsNewerCode):
+		return awaitNewerCode(token, err)
+	case snoozed:
+		return later(token, Snoozed, max(snooze.For, minSnooze), err)
+	case IsPermanent(err):
+		return t.refuse(t.newRun(ctx, job), token, err, true)
+	case job.Meta.Attempt >= t.rules.MaxAttempts:
+		return t.bury(t.newRun(ctx, job), token, err, true)
+	}
+	token.Attempts++
+	return later(token, Retry, jitter(t.rules.Backoff(job.Meta.Attempt)), err)
+}
+
+// refuse buries a message that this code will never accept, unless newer code
+// exists that might.
+func (t *Turn) refuse(run *Run, token store.Token, cause error, block bool) Result {
+	switch newer, err := t.world.NewerCodeExists(run); {
+	case err != nil:
+		return interrupt(token, err)
+	case newer:
+		return awaitNewerCode(token, fmt.Errorf("%w: %w", ErrNeedsNewerCode, cause))
+	}
+	return t.bury(run, token, cause, block)
+}
+
+// bury keeps a run's effects with its message's dead letter among them.
+func (t *Turn) bury(run *Run, token store.Token, cause error, block bool) Result {
+	block = block && t.rules.BlockOnFailure && run.Job.Group != ""
+	letter, err := run.post(run.Job, cause, block)
+	if err != nil {
+		return interrupt(token, err)
+	}
+	if block {
+		run.Entity.Blocked = letter
+	}
+	t.keep(run, false)
+	return finish(token, store.Dead, Dead, cause)
+}
+
+func (t *Turn) newRun(ctx context.Context, job *Job) *Run {
+	run := &Run{Context: ctx, Job: job, Version: t.version, Number: idgen.ID(t.number), effects: t.effects, turn: t}
+	run.slot.Backend = t.world.Backend()
+	if t.version == 0 {
+		run.Number = job.Meta.Stamp
+	}
+	if run.Entity.Blocked == int64(job.Letter) {
+		run.Entity.Blocked = 0
+	}
+	return run
+}
+
+// keep makes a run's effects the turn's. The version counts changes, so it does
+// not depend on how messages fell into batches.
+func (t *Turn) keep(run *Run, create bool) {
+	if create && t.version == 0 || !run.Entity.Equal(&t.Entity) {
+		t.version, t.number = t.version+1, int64(run.Number)
+	}
+	t.effects = run.effects
+	t.subjects = nil
+}
+
+// Size is about how many bytes the turn's commit will carry.
+func (t *Turn) Size() int { return len(t.outbox) + t.Entity.Size() }
+
+// OutboxSize is how many bytes of messages the turn owes.
+func (t *Turn) OutboxSize() int { return len(t.outbox) }
+
+// Effects writes the turn's effects into its commit, whose Key is set.
+func (t *Turn) Effects(g *store.CommitGroup) {
+	g.Version, g.Outbox, g.Entries = t.claimed.Version, t.outbox, t.entries
+	if t.version == t.claimed.Version {
+		return
+	}
+	g.Entity = &store.Entity{Version: t.version, Schema: t.rules.Version, Number: t.number, Body: t.Entity.Encode()}
+	// An entity outlives its timers, and with them its parked events.
+	if e := &t.Entity; !e.Expires.IsZero() && len(e.Timers) == 0 && e.Blocked == 0 {
+		g.Entity.Expires = e.Expires
+	}
+	g.SetTimers = timersOnlyIn(t.Entity.Timers, t.before, g.Key)
+	g.CancelTimers = timersOnlyIn(t.before, t.Entity.Timers, g.Key)
+}
+
+func timersOnlyIn(these, others []envelope.Timer, key string) (only []store.Timer) {
+	for _, t := range these {
+		if !slices.ContainsFunc(others, func(o envelope.Timer) bool { return o.ID == t.ID }) {
+			only = append(only, store.Timer{ID: t.ID, Key: key, Name: t.Name, Due: t.Due, Parking: t.Name == envelope.ParkingTimer})
+		}
+	}
+	return only
+}

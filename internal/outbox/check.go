@@ -1,0 +1,79 @@
+package outbox
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+)
+
+// maxSubject keeps a publish well inside the server's 4 KiB control line, past
+// which it closes the connection.
+const maxSubject = 1024
+
+// Check refuses an entry that the server would never store, or that would mean
+// more to it than a message. Such an entry would stay in the outbox for ever.
+func (e *Entry) Check(maxPayload int) error {
+	if err := CheckSubject(e.Subject, false); err != nil {
+		return err
+	}
+	if strings.HasPrefix(e.Subject, "$JS.") || strings.HasPrefix(e.Subject, "$SYS.") {
+		return errors.New("the subject belongs to the server's API")
+	}
+	size := len("NATS/1.0\r\n"+nats.MsgIdHdr+": \r\n\r\n") + maxMsgID
+	for name, values := range e.Header {
+		if err := checkHeaderName(name); err != nil {
+			return err
+		}
+		for _, value := range values {
+			if strings.ContainsAny(value, "\r\n") {
+				return fmt.Errorf("the value of header %q holds a line break", name)
+			}
+			size += len(name) + len(": \r\n") + len(value)
+		}
+	}
+	if size > 1<<16-1 {
+		return fmt.Errorf("the headers take %d bytes; JetStream stores at most 65535", size)
+	}
+	if size += len(e.Data); size > maxPayload {
+		return fmt.Errorf("the message takes %d bytes with its headers; the server's max_payload is %d", size, maxPayload)
+	}
+	return nil
+}
+
+// CheckSubject refuses text that is not a subject, or with wildcards not a filter.
+func CheckSubject(subject string, wildcards bool) error {
+	if len(subject) > maxSubject {
+		return fmt.Errorf("the subject has %d bytes; the limit is %d", len(subject), maxSubject)
+	}
+	for i := range len(subject) {
+		if subject[i] <= ' ' || subject[i] == 0x7f {
+			return errors.New("the subject holds a space or a control character")
+		}
+	}
+	for token := range strings.SplitSeq(subject, ".") {
+		if token == "" {
+			return errors.New("the subject has an empty token")
+		}
+		if !wildcards && (token == "*" || token == ">") {
+			return errors.New("the subject holds a wildcard")
+		}
+	}
+	return nil
+}
+
+func checkHeaderName(name string) error {
+	if name == "" || strings.ContainsFunc(name, func(r rune) bool {
+		return r <= ' ' || r >= 0x7f || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+	}) {
+		return fmt.Errorf("%q is not a header name", name)
+	}
+	// These would change the message's identity, or let its repeat be refused.
+	for _, reserved := range []string{nats.MsgIdHdr, "Nats-Expected-", "Nats-Batch-"} {
+		if len(name) >= len(reserved) && strings.EqualFold(name[:len(reserved)], reserved) {
+			return fmt.Errorf("header %q cannot be set on an emitted message", name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package ownstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// CountLetters returns how many dead letters there are.
+func (s *Stream) CountLetters(ctx context.Context) (int, error) {
+	// Info writes to the handle's cache, so each call needs a handle of its own.
+	stream, err := s.js.Stream(ctx, s.names.Stream())
+	if err != nil {
+		return 0, err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.names.Dead()))
+	if err != nil {
+		return 0, err
+	}
+	return int(info.State.Subjects[s.names.Dead()]), nil
+}
+
+// Letters yields the dead letters that exist when it starts, oldest first and
+// not filled. It ends after an error.
+func (s *Stream) Letters(ctx context.Context) iter.Seq2[Letter, error] {
+	return func(yield func(Letter, error) bool) {
+		last, err := s.stream.GetLastMsgForSubject(ctx, s.names.Dead())
+		for seq := uint64(1); err == nil && seq <= last.Sequence; {
+			var l Letter
+			if l, err = s.nextLetter(ctx, seq); err == nil && (l.Seq > last.Sequence || !yield(l, nil)) {
+				return
+			}
+			seq = l.Seq + 1
+		}
+		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+			yield(Letter{}, fmt.Errorf("read the dead letters in stream %s: %w", s.names.Stream(), err))
+		}
+	}
+}
+
+func (s *Stream) nextLetter(ctx context.Context, from uint64) (Letter, error) {
+	msg, err := s.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(s.names.Dead()))
+	if err != nil {
+		return Letter{}, err
+	}
+	l := Letter{Seq: msg.Sequence}
+	if err := json.Unmarshal(msg.Data, &l); err != nil {
+		return l, fmt.Errorf("message %d: %w", msg.Sequence, err)
+	}
+	return l, nil
+}
+
+// Redrive puts a letter from Letters in the inbox, then deletes it. Doing so twice
+// is harmless: the copy's token comes from the letter's id.
+func (s *Stream) Redrive(ctx context.Context, l Letter) error {
+	// Workers take missing parts to mean that the redrive is already settled.
+	if _, err := s.Fill(ctx, l); err != nil {
+		return err
+	}
+	if err := s.toInbox(ctx, Redrive, l); err != nil {
+		return err
+	}
+	return s.delete(ctx, l)
+}
+
+// Discard deletes a letter from Letters, and lets go of any key that it blocks.
+func (s *Stream) Discard(ctx context.Context, l Letter) error {
+	if l.Blocking {
+		if err := s.toInbox(ctx, Discard, l); err != nil {
+			return err
+		}
+	}
+	// The worker needs a blocking letter's parts for the key, and drops them itself.
+	if err := s.delete(ctx, l); err != nil || l.Blocking || l.Parts == 0 {
+		return err
+	}
+	return s.DropParts(ctx, l.ID)
+}
+
+func (s *Stream) toInbox(ctx context.Context, kind Kind, l Letter) error {
+	if l.Parts > 0 {
+		l.Header, l.Data = nil, nil
+	}
+	data, err := json.Marshal(l)
+	if err == nil {
+		_, err = s.js.Publish(ctx, s.names.inbox(kind), data, jetstream.WithMsgID(string(kind)+"."+l.ID.String()))
+	}
+	if err != nil {
+		return fmt.Errorf("%s dead letter %s: %w", kind, l.ID, err)
+	}
+	return nil
+}
+
+func (s *Stream) delete(ctx context.Context, l Letter) error {
+	err := s.stream.DeleteMsg(ctx, l.Seq)
+	if err == nil {
+		return nil
+	}
+	if _, gone := s.stream.GetMsg(ctx, l.Seq); errors.Is(gone, jetstream.ErrMsgNotFound) {
+		return nil // another operator was quicker
+	}
+	return fmt.Errorf("delete dead letter %s: %w", l.ID, err)
+}

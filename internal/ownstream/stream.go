@@ -1,0 +1,146 @@
+// Package ownstream is the stream that onceflow keeps for each consumer. For a
+// consumer named billing it is ONCEFLOW_billing, with these subjects:
+//
+//	onceflow.billing.store           the id of the store, written once
+//	onceflow.billing.inbox.timer     a timer that has come due
+//	onceflow.billing.inbox.redrive   a dead letter to handle again
+//	onceflow.billing.inbox.discard   a dead letter that should stop blocking its key
+//	onceflow.billing.dead            dead letters
+//	onceflow.billing.part.ID.N       the pieces of a letter too large for one message
+package ownstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// InboxDurable is the durable consumer that reads the inbox.
+const InboxDurable = "inbox"
+
+const (
+	namePrefix      = "ONCEFLOW_"
+	duplicateWindow = 30 * time.Minute
+)
+
+// Names derives the stream's name and subjects from a consumer's name.
+type Names string
+
+// Stream is the stream's name.
+func (n Names) Stream() string { return namePrefix + string(n) }
+
+// Inbox is the filter that matches the whole inbox.
+func (n Names) Inbox() string { return n.subject("inbox.*") }
+
+// Dead is the subject of dead letters.
+func (n Names) Dead() string { return n.subject("dead") }
+
+func (n Names) subject(rest string) string { return "onceflow." + string(n) + "." + rest }
+
+// Consumer returns the consumer that a stream belongs to, if it is one of onceflow's.
+func Consumer(stream string) (string, bool) { return strings.CutPrefix(stream, namePrefix) }
+
+// Stream is one consumer's own stream.
+type Stream struct {
+	names  Names
+	js     jetstream.JetStream
+	stream jetstream.Stream
+}
+
+// Open finds a consumer's stream. The error matches jetstream.ErrStreamNotFound
+// if the consumer has never run.
+func Open(ctx context.Context, js jetstream.JetStream, consumer string) (*Stream, error) {
+	names := Names(consumer)
+	stream, err := js.Stream(ctx, names.Stream())
+	if err != nil {
+		return nil, fmt.Errorf("open stream %s: %w", names.Stream(), err)
+	}
+	return &Stream{names: names, js: js, stream: stream}, nil
+}
+
+// Ensure is Open, but creates a missing stream, placed like the source. One that
+// exists is left as it is.
+func Ensure(ctx context.Context, js jetstream.JetStream, consumer string, source jetstream.StreamConfig) (*Stream, error) {
+	s, err := Open(ctx, js, consumer)
+	if !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return s, err
+	}
+	names := Names(consumer)
+	_, err = js.CreateStream(ctx, jetstream.StreamConfig{
+		Name:        names.Stream(),
+		Description: "Inbox and dead letters of the onceflow consumer " + consumer,
+		Subjects:    []string{names.subject(">")},
+		Storage:     jetstream.FileStorage,
+		Discard:     jetstream.DiscardNew,
+		Replicas:    source.Replicas,
+		Placement:   source.Placement,
+		Duplicates:  duplicateWindow,
+	})
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+		return nil, fmt.Errorf("create stream %s: %w", names.Stream(), err)
+	}
+	return Open(ctx, js, consumer)
+}
+
+// identity is the message on the store subject.
+type identity struct {
+	Format  int    `json:"format"`
+	StoreID uint64 `json:"store_id,string"`
+}
+
+// StoreID returns the id of the store that the consumer has used, or zero.
+func (s *Stream) StoreID(ctx context.Context) (uint64, error) {
+	msg, err := s.stream.GetLastMsgForSubject(ctx, s.names.subject("store"))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return 0, nil
+	}
+	var id identity
+	if err == nil {
+		err = json.Unmarshal(msg.Data, &id)
+	}
+	if err == nil && id.Format > store.Format {
+		err = fmt.Errorf("format %d: %w", id.Format, store.ErrNewerFormat)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("read the store's id from stream %s: %w", s.names.Stream(), err)
+	}
+	return id.StoreID, nil
+}
+
+// RecordStoreID writes the store's id unless there is one, and returns the one
+// in force.
+func (s *Stream) RecordStoreID(ctx context.Context, id uint64) (uint64, error) {
+	data, err := json.Marshal(identity{Format: store.Format, StoreID: id})
+	if err != nil {
+		return 0, err
+	}
+	_, err = s.js.Publish(ctx, s.names.subject("store"), data, jetstream.WithExpectLastSequencePerSubject(0))
+	if err == nil {
+		return id, nil
+	}
+	if winner, _ := s.StoreID(ctx); winner != 0 {
+		return winner, nil
+	}
+	// The cause is left unwrapped: losing a race is no reason to give up.
+	return 0, fmt.Errorf("write the store's id to stream %s: %s", s.names.Stream(), err.Error())
+}
+
+// ForgetStoreID lets the next worker that starts adopt whatever store it is given.
+func (s *Stream) ForgetStoreID(ctx context.Context) error {
+	return s.stream.Purge(ctx, jetstream.WithPurgeSubject(s.names.subject("store")))
+}
+
+// TrimInbox deletes the inbox's messages up to and including its ack floor.
+func (s *Stream) TrimInbox(ctx context.Context, floor uint64) error {
+	if floor == 0 { // the server takes a purge up to sequence 1 or less for a purge of everything
+		return nil
+	}
+	return s.stream.Purge(ctx, jetstream.WithPurgeSubject(s.names.Inbox()), jetstream.WithPurgeSequence(floor+1))
+}

@@ -1,0 +1,41 @@
+package registry
+
+import (
+	"context"
+	"time"
+)
+
+// Owner is the lease on an ordered consumer. It keeps standbys waiting; what makes
+// a deposed owner harmless is its Epoch, which the store checks in every commit.
+type Owner struct {
+	Epoch uint64    `json:"epoch,string"`
+	Until time.Time `json:"until"`
+}
+
+// Owned reports whether some worker holds the lease.
+func (r Registry) Owned(ctx context.Context) (bool, error) {
+	owner, _, now, err := read[Owner](ctx, r, "owner")
+	return owner.Until.After(now), err
+}
+
+// Acquire takes the lease if it is free, and reports whether epoch holds it.
+func (r Registry) Acquire(ctx context.Context, epoch uint64, lease time.Duration) (bool, error) {
+	return r.hold(ctx, epoch, lease, true)
+}
+
+// Extend renews the lease, expired or not, unless another worker has had it since.
+// Extending it by zero gives it up.
+func (r Registry) Extend(ctx context.Context, epoch uint64, lease time.Duration) (bool, error) {
+	return r.hold(ctx, epoch, lease, false)
+}
+
+func (r Registry) hold(ctx context.Context, epoch uint64, lease time.Duration, takeOver bool) (bool, error) {
+	owner, err := update(ctx, r, "owner", func(owner *Owner, now time.Time) error {
+		if owner.Epoch != epoch && (!takeOver || owner.Until.After(now)) {
+			return errKeep
+		}
+		*owner = Owner{Epoch: epoch, Until: now.Add(lease)}
+		return nil
+	})
+	return err == nil && owner.Epoch == epoch, err
+}

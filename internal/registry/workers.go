@@ -1,0 +1,103 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Worker is a heartbeat: what one worker says of itself, about once a second.
+type Worker struct {
+	ID      string    `json:"id"`
+	Host    string    `json:"host"`
+	PID     int       `json:"pid"`
+	Build   string    `json:"build"`
+	Version uint32    `json:"version"`
+	Started time.Time `json:"started"`
+	Seen    time.Time `json:"seen"` // by the store's clock
+
+	Standby bool   `json:"standby,omitempty"`
+	Trouble string `json:"trouble,omitempty"` // why it is not ready
+
+	// InFlight is the messages that the worker holds. Of those, an ordered consumer's
+	// HeldBack wait behind a retry, an unsent emit or a dead letter of their key.
+	InFlight int `json:"in_flight"`
+	HeldBack int `json:"held_back,omitempty"`
+	// Full says that it holds all it may, and has stopped pulling.
+	Full bool `json:"full,omitempty"`
+	// BlockedKeys is some of the keys that a dead letter holds back.
+	BlockedKeys []string `json:"blocked_keys,omitempty"`
+	// AwaitingNewerCode says that it has lately put off a message for newer code.
+	AwaitingNewerCode bool `json:"awaiting_newer_code,omitempty"`
+	// OutboxError is why it has lately failed to publish.
+	OutboxError string `json:"outbox_error,omitempty"`
+
+	// Outcomes counts its deliveries by outcome since it started.
+	Outcomes map[string]int64 `json:"outcomes"`
+}
+
+// silence is how long after its last heartbeat a worker counts as gone.
+const silence = 10 * time.Second
+
+func (r Registry) workers() string { return "workers/" + r.Consumer }
+
+// Beat stores a worker's heartbeat.
+func (r Registry) Beat(ctx context.Context, w Worker) error {
+	return r.replace(ctx, w.ID, func(now time.Time) ([]byte, error) {
+		w.Seen = now
+		return json.Marshal(w)
+	})
+}
+
+// Leave removes a worker's heartbeat.
+func (r Registry) Leave(ctx context.Context, id string) error {
+	return r.replace(ctx, id, func(time.Time) ([]byte, error) { return nil, nil })
+}
+
+func (r Registry) replace(ctx context.Context, id string, next func(now time.Time) ([]byte, error)) error {
+	prev, now, err := r.Store.Registers(ctx, r.workers(), id)
+	if err != nil {
+		return err
+	}
+	value, err := next(now)
+	if err == nil {
+		_, err = r.Store.Swap(ctx, r.workers(), id, prev[id], value)
+	}
+	return err
+}
+
+// Workers returns the workers that are alive, oldest first.
+func (r Registry) Workers(ctx context.Context) ([]Worker, error) {
+	alive, _, err := r.census(ctx)
+	return alive, err
+}
+
+// Prune removes the heartbeats of workers that have died.
+func (r Registry) Prune(ctx context.Context) error {
+	_, dead, err := r.census(ctx)
+	for id, value := range dead {
+		if _, err := r.Store.Swap(ctx, r.workers(), id, value, nil); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (r Registry) census(ctx context.Context) (alive []Worker, dead map[string][]byte, err error) {
+	dead, now, err := r.Store.Registers(ctx, r.workers())
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the consumer's workers: %w", err)
+	}
+	for id, value := range dead {
+		var w Worker
+		if json.Unmarshal(value, &w) == nil && now.Sub(w.Seen) < silence {
+			alive = append(alive, w)
+			delete(dead, id)
+		}
+	}
+	slices.SortFunc(alive, func(a, b Worker) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
+	return alive, dead, nil
+}
