@@ -69,7 +69,7 @@ var registerCases = []testCase{
 			want[name] = name
 		}
 		equal(e, "all", e.registers(e.scope.Name), want)
-		equal(e, "some", e.registers(e.scope.Name, "a ", "absent", "\x00"), map[string]string{"a ": "a ", "\x00": "\x00"})
+		equal(e, "some", e.registers(e.scope.Name, "A", "absent", "\x00"), map[string]string{"A": "A", "\x00": "\x00"})
 		equal(e, "many", e.registers(e.scope.Name, append(names("absent", 1024), "a")...), map[string]string{"a": "a"})
 	}},
 
