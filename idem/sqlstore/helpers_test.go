@@ -109,7 +109,7 @@ func (f *fixture) count(table string) int {
 
 // newClaim asks for one token of each key.
 func (f *fixture) newClaim(id string, keys ...string) *store.Claim {
-	c := &store.Claim{Scope: f.scope, Fence: store.Nonce(), Lease: time.Hour, Retention: time.Hour}
+	c := &store.Claim{Scope: f.scope, Fence: store.Nonce(), Lease: time.Hour, Retention: 7 * 24 * time.Hour}
 	for _, key := range keys {
 		token := store.ClaimToken{ID: store.NewTokenID(f.scope.Name, key, id), Stamp: int64(store.Nonce() >> 1), Fingerprint: 1}
 		c.Groups = append(c.Groups, store.ClaimGroup{Key: key, Tokens: []store.ClaimToken{token}})
