@@ -1,6 +1,8 @@
 package mint
 
 import (
+	"errors"
+	"io"
 	"sync"
 	"testing"
 	"time"
@@ -40,4 +42,25 @@ func TestIDsRiseAcrossChangesOfNode(t *testing.T) {
 		t.Error(err)
 	}
 	callers.Wait()
+}
+
+func TestNoIDLiesOutsideTheSpan(t *testing.T) {
+	m, err := New(Settings{TimeBits: 61, SequenceBits: 2, Policy: Weak, Now: time.Now})
+	if err != nil {
+		t.Fatal(err)
+	}
+	low := m.Attach(func() error { return nil })
+	m.Grant(Span{From: 10, Until: 14})
+	m.Fail(io.ErrClosedPipe)
+	for want := int64(10 << 2); want < 14<<2; want++ {
+		if id, err := m.Next(); id != want {
+			t.Fatalf("got %d, %v; want %d", id, err, want)
+		}
+		if asked := len(low) > 0; asked != (want >= 12<<2) {
+			t.Fatalf("at ID %d, asked for more: %v", want, asked)
+		}
+	}
+	if id, err := m.Next(); id != 0 || !errors.Is(err, ErrNoSpan) || !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("past the span: %d, %v", id, err)
+	}
 }
