@@ -16,10 +16,10 @@ import (
 // BEGIN, load, save and COMMIT. All settings and locks end with the transaction,
 // so the pool's connections stay as they were.
 type postgres struct {
-	db    *sql.DB
-	sql   statements
-	space string   // tells this store's advisory locks from another's
-	texts sync.Map // from the names of statements to their text as it is sent
+	db     *sql.DB
+	sql    statements
+	prefix string
+	texts  sync.Map // from the names of statements to their text as it is sent
 }
 
 func (p *postgres) begin(ctx context.Context, m mode, scope store.Scope) (session, error) {
@@ -53,8 +53,10 @@ func (p *postgres) opening(scope store.Scope) string {
 	return p.sql["plan_by_index"] + ";SELECT pg_advisory_xact_lock_shared(" + p.lockKey(scope.Name) + ")"
 }
 
+// lockKey leaves out the schema, which workers may name or leave to the search
+// path. Two stores that share a key only make SetEpoch wait for both.
 func (p *postgres) lockKey(scope string) string {
-	return strconv.FormatUint(store.Fingerprint([]byte("onceflow "+p.space+" "+scope))>>1, 10)
+	return strconv.FormatUint(store.Fingerprint([]byte("onceflow "+p.prefix+" "+scope))>>1, 10)
 }
 
 func (p *postgres) lend(wait, life context.Context, stall time.Duration) (loan, error) {
@@ -68,9 +70,7 @@ func (p *postgres) lend(wait, life context.Context, stall time.Duration) (loan, 
 		return nil, err
 	}
 	s := &postgresSession{postgres: p, conn: conn, tx: tx, run: tx}
-	// The cursor is closed by whatever ends the transaction, which lets reclaim
-	// tell. A savepoint would too, at the price of a subtransaction.
-	if err := s.script(wait, stallSetting(stall)+"DECLARE onceflow CURSOR FOR SELECT"); err != nil {
+	if err := s.script(wait, stallSetting(stall)+p.sql["lend"]); err != nil {
 		s.release(wait)
 		return nil, err
 	}

@@ -197,6 +197,5 @@ func (s *postgresSession) handlerTx() *sql.Tx { return s.tx }
 func (s *postgresSession) guard(context.Context) {}
 
 func (s *postgresSession) reclaim(ctx context.Context, scope store.Scope) error {
-	// Deferred constraints are the handler's, and are checked under its settings.
-	return s.script(ctx, "CLOSE onceflow; SET CONSTRAINTS ALL IMMEDIATE;"+stallSetting(stallLimit)+s.opening(scope))
+	return s.script(ctx, s.sql["reclaim"]+";"+stallSetting(stallLimit)+s.opening(scope))
 }

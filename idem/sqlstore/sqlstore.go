@@ -150,7 +150,7 @@ func New(ctx context.Context, db *sql.DB, cfg Config) (*idem.Store, error) {
 	case SQLite:
 		b.server, err = openSQLite(ctx, db, stmts)
 	case PostgreSQL:
-		b.server = &postgres{db: db, sql: stmts, space: cfg.Schema + "." + cfg.Prefix}
+		b.server = &postgres{db: db, sql: stmts, prefix: cfg.Prefix}
 	case MySQL:
 		b.server = &mysql{db: db, sql: stmts}
 	}

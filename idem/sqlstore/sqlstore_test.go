@@ -60,6 +60,7 @@ func TestDatabases(t *testing.T) {
 				{"DroppedTables", testDroppedTables},
 				{"Inspect", testInspect},
 				{"TxCommitsWithToken", testTxCommitsWithToken},
+				{"TxAsTenant", testTxAsTenant},
 				{"TxLosesWithToken", testTxLosesWithToken},
 				{"TxCannotCommit", testTxCannotCommit},
 				{"TxTimeout", testTxTimeout},
@@ -178,7 +179,7 @@ func testConnectionsComeBackUnchanged(t *testing.T, g target) {
 		must(t, db.QueryRowContext(t.Context(), map[sqlstore.Dialect]string{
 			sqlstore.SQLite:     "SELECT timeout || ' ' || synchronous FROM pragma_busy_timeout, pragma_synchronous",
 			sqlstore.MySQL:      "SELECT concat(@@wait_timeout, ' ', @@autocommit)",
-			sqlstore.PostgreSQL: `SELECT string_agg(name || setting, ' ' ORDER BY name) FROM pg_settings`,
+			sqlstore.PostgreSQL: "SELECT string_agg(name || setting, ' ' ORDER BY name) FROM pg_settings",
 		}[g.dialect]).Scan(&s))
 		return s
 	}

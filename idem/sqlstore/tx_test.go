@@ -124,6 +124,19 @@ func testTxCommitsWithToken(t *testing.T, g target) {
 	f.want(c, store.Done, 2)
 }
 
+func testTxAsTenant(t *testing.T, g target) {
+	if g.dialect != sqlstore.PostgreSQL {
+		t.Skip("only PostgreSQL has settings that end with a transaction")
+	}
+	f := newLedger(t, g.database(t).Open(t), sqlstore.Config{})
+	c := f.claim("m", "key")
+	h := f.begin()
+	h.post(1)
+	must(t, h.try("SET LOCAL search_path = tenant; SET LOCAL ROLE pg_monitor"))
+	must(t, h.commit(c))
+	f.want(c, store.Done, 1)
+}
+
 func testTxLosesWithToken(t *testing.T, g target) {
 	f := newLedger(t, g.database(t).Open(t), sqlstore.Config{})
 	for _, c := range []struct {

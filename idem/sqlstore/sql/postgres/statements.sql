@@ -25,6 +25,20 @@ ON CONFLICT DO NOTHING
 SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
 SET LOCAL plan_cache_mode = force_generic_plan;
 
+-- name: lend
+-- Opens a handler's transaction. The cursor is closed by whatever ends that, which
+-- lets reclaim tell; a savepoint would too, at the price of a subtransaction.
+DECLARE onceflow CURSOR FOR SELECT;
+SELECT set_config('onceflow.search_path', current_setting('search_path'), true),
+    set_config('onceflow.role', current_setting('role'), true);
+
+-- name: reclaim
+-- Checks the handler's deferred constraints under its own settings, and then undoes
+-- those that would hide the store's tables.
+CLOSE onceflow; SET CONSTRAINTS ALL IMMEDIATE;
+SELECT set_config('search_path', current_setting('onceflow.search_path'), true),
+    set_config('role', current_setting('onceflow.role'), true);
+
 -- name: find_schema
 -- name -> 1
 SELECT 1 FROM pg_namespace WHERE nspname = convert_from(?, 'UTF8');
