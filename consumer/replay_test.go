@@ -1,0 +1,186 @@
+package consumer_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/internal/registry"
+	"github.com/onceflow/onceflow/internal/rig"
+	"github.com/onceflow/onceflow/internal/store"
+	"github.com/onceflow/onceflow/internal/testenv"
+)
+
+// runToEnd runs a worker that echoes until it has caught up, and stops it.
+func runToEnd(r *rig.Rig, cfg consumer.Config) {
+	r.T.Helper()
+	w := start(r, cfg, echo)
+	w.AwaitReady()
+	r.OK(w.WaitCaughtUp(r.T.Context()))
+	w.Stop()
+}
+
+func awaitExpiry(r *rig.Rig, ids ...string) {
+	r.T.Helper()
+	for _, id := range ids {
+		testenv.Eventually(r.T, "a token to expire", func() bool {
+			return rig.Must(r.Backend().Token(r.T.Context(), rig.Name, "", store.NewTokenID(rig.Name, "", id)))(r.T) == nil
+		})
+	}
+}
+
+func TestAReplayAfterTokensExpiredHasNoEffect(t *testing.T) {
+	rig.Each(t, func(t *testing.T, r *rig.Rig) {
+		cfg := r.Config()
+		cfg.Retention = time.Second
+		values, ids := events(120, 1)
+		r.Publish(values[:100]...)
+		runToEnd(r, cfg)
+		awaitExpiry(r, ids...)
+
+		r.OK(r.JS.DeleteConsumer(t.Context(), "IN", rig.Name))
+		r.Publish(values[100:]...)
+		runToEnd(r, cfg)
+		wantOut(t, r, ids...)
+		if n := r.Count(consumer.Duplicate); n != 100 {
+			t.Errorf("%d duplicates, want the 100 that were replayed", n)
+		}
+	})
+}
+
+func TestALateStartSettlesNothingBeforeIt(t *testing.T) {
+	t.Parallel()
+	for name, late := range map[string]func(*consumer.Config, *jetstream.RawStreamMsg){
+		"sequence": func(c *consumer.Config, m *jetstream.RawStreamMsg) { c.StartSequence = m.Sequence },
+		"time":     func(c *consumer.Config, m *jetstream.RawStreamMsg) { c.StartTime = m.Time },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t)
+			values, ids := events(20, 1)
+			r.Publish(values...)
+			cfg := r.Config()
+			cfg.Retention = time.Second
+			fromTheStart := cfg
+			late(&cfg, r.Messages("IN")[10])
+			runToEnd(r, cfg)
+			wantOut(t, r, ids[10:]...)
+
+			awaitExpiry(r, ids...)
+			r.OK(r.JS.DeleteConsumer(t.Context(), "IN", rig.Name))
+			runToEnd(r, fromTheStart)
+			wantOut(t, r, ids...)
+		})
+	}
+}
+
+func TestARecreatedStreamIsReadAnew(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	values, ids := events(20, 1)
+	r.Publish(values[:10]...)
+	runToEnd(r, r.Config())
+
+	w := start(r, r.Config(), echo)
+	w.AwaitReady()
+	r.OK(r.JS.DeleteStream(t.Context(), "IN"))
+	testenv.Eventually(t, "the worker to notice", func() bool { return w.Ready() != nil })
+	r.CreateStream(jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}})
+	r.Publish(values[5:]...) // under sequences that were settled in the stream's namesake
+	r.Settle(w)
+	wantOut(t, r, ids...)
+}
+
+func TestADeletedDurableIsRecreatedWithoutAPullWaiting(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	values, ids := events(20, 1)
+	r.Publish(values...)
+	cfg := r.Config()
+	cfg.Concurrency = 1
+	running, release := make(chan struct{}, 40), make(chan struct{})
+	w := start(r, cfg, func(ctx context.Context, m *msg) error {
+		running <- struct{}{}
+		<-release
+		return echo(ctx, m)
+	})
+	rig.Receive(t, running)
+	r.OK(r.JS.DeleteConsumer(t.Context(), "IN", rig.Name))
+	testenv.Eventually(t, "the worker to notice", func() bool { return w.Ready() != nil })
+	close(release)
+	r.Settle(w)
+	wantOut(t, r, ids...)
+}
+
+func TestANameKeepsItsStreamFilterAndKeying(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	cfg := r.Config()
+	cfg.Subjects = []string{"in.a", "in.b"}
+	runToEnd(r, cfg)
+
+	wider, elsewhere := cfg, cfg
+	wider.Subjects = nil
+	wantError(t, start(r, wider, echo).Wait(), "A filter cannot change", "new Config.Name")
+	r.OK(r.JS.DeleteConsumer(t.Context(), "IN", rig.Name))
+	wantError(t, start(r, wider, echo).Wait(), "A filter cannot change")
+	elsewhere.Stream, elsewhere.Subjects = "OUT", nil
+	wantError(t, start(r, elsewhere, echo).Wait(), "used to read stream IN")
+	wantError(t, startKeyed(r, cfg, add).Wait(), "used without keys")
+
+	cfg.Subjects = []string{"in.b", "in.a"}
+	runToEnd(r, cfg)
+}
+
+func TestMutedEmitsAreNotPublished(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	values, _ := events(10, 1)
+	r.Publish(values...)
+	cfg := r.Config()
+	cfg.MuteEmits = true
+	w := startKeyed(r, cfg, add)
+	r.OK(w.WaitCaughtUp(t.Context()))
+	wantTotal(t, r, "k0", 10)
+	w.Stop()
+	wantOut(t, r)
+}
+
+func TestUnackedDeliveriesOlderThanTheirTokensStopTheWorker(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	cfg := r.Config()
+	cfg.Retention = time.Second
+	r.Publish(event{ID: "a"})
+	w := start(r, cfg, func(context.Context, *msg) error { return consumer.Snooze(4 * time.Second) })
+	r.Await(consumer.Snoozed, 1)
+	w.Stop()
+	awaitStoreTime(r, time.Now().Add(5*time.Second))
+
+	wantError(t, start(r, cfg, echo).Wait(), "longer than tokens are kept", "onceflow accept-loss test")
+	r.OK(registry.Registry{Store: r.Backend(), Consumer: rig.Name}.AcceptLapse(t.Context()))
+	runToEnd(r, cfg)
+	wantOut(t, r, "a")
+}
+
+func TestAStoreThatForgotStopsTheWorker(t *testing.T) {
+	t.Parallel()
+	r, redis := rig.OnRedis(t)
+	r.Publish(event{ID: "a"})
+	w := start(r, r.Config(), echo)
+	r.Settle(w)
+	r.OK(redis.Client(t).FlushAll(t.Context()).Err())
+	r.Publish(event{ID: "a"})
+	wantError(t, w.Wait(), "lost its data", "onceflow accept-loss test")
+	wantError(t, start(r, r.Config(), echo).Wait(), "lost its data")
+	wantOut(t, r, "a")
+
+	r.OK(r.Own().ForgetStoreID(t.Context()))
+	r.Publish(event{ID: "b"})
+	start(r, r.Config(), echo)
+	testenv.Eventually(t, "the next message", func() bool { return fmt.Sprint(r.Out()) != "[a]" })
+}
