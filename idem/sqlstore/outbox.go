@@ -72,9 +72,10 @@ func (b *backend) Sweep(ctx context.Context, scope string, limit int, hold time.
 // numbers.
 func (b *backend) Parcels(ctx context.Context, scope string, after store.ParcelID, limit int) ([]store.Parcel, time.Time, error) {
 	from := int64(after.Nonce) + 1
-	if after.Nonce == 0 {
+	switch after.Nonce {
+	case 0:
 		from = math.MinInt64
-	} else if after.Nonce == math.MaxInt64 {
+	case math.MaxInt64:
 		limit = 0
 	}
 	var parcels []store.Parcel

@@ -112,7 +112,7 @@ func (p *postgres) inspect(ctx context.Context, s session) (findings []store.Fin
 // number of rows that it wrote, timers aside.
 func (p *postgres) text(names string) string {
 	if text, ok := p.texts.Load(names); ok {
-		return text.(string) //nolint:errcheck // only strings are stored
+		return text.(string)
 	}
 	text := p.sql[names]
 	if strings.Contains(names, " ") {
