@@ -1,0 +1,74 @@
+package consumertest
+
+import (
+	"time"
+
+	"github.com/onceflow/onceflow/internal/ownstream"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+const (
+	// maxRuns stops an Advance that a tight loop of timers or snoozes would make endless.
+	maxRuns = 200_000
+	// timerPatience is for how many leases an unsettled message holds back the timers
+	// that come due after it was stored.
+	timerPatience = 3
+)
+
+// Advance moves the clock on by d, stopping for each thing that comes due on the way:
+// retries (without their jitter), snoozes, timers and the deadlines of parked events.
+// Tokens and entities expire. Timers fire only here, so one that is set for zero needs
+// Advance(0).
+//
+// It ends the test after 200,000 deliveries, which points to an endless loop.
+func (k *Kit) Advance(d time.Duration) {
+	k.t.Helper()
+	if d < 0 {
+		k.t.Fatalf("consumertest: cannot advance by %v: the clock does not go back", d)
+	}
+	end := k.Now().Add(d)
+	for range maxRuns {
+		m := k.nextMessage()
+		timer, due, set := k.nextTimer()
+		switch {
+		case m != nil && !m.due.After(end) && (!set || !m.due.After(due)):
+			k.memory.moveTo(m.due)
+			k.play(m, m.identify())
+		case set && !due.After(end):
+			k.memory.moveTo(due)
+			k.fire(timer)
+		default:
+			k.memory.moveTo(end)
+			return
+		}
+	}
+	k.t.Fatalf("consumertest: Advance(%v) has made %d deliveries and is only at %v: a timer or a snooze repeats too quickly",
+		d, maxRuns, k.Now())
+}
+
+// nextTimer returns the earliest timer and when it fires.
+func (k *Kit) nextTimer() (timer store.Timer, at time.Time, set bool) {
+	if len(k.memory.timers) == 0 {
+		return timer, at, false
+	}
+	timer = k.memory.timers[0]
+	at = timer.Due
+	for _, m := range k.pending {
+		patience := m.meta.Stored.Add(timerPatience * k.cfg.Lease)
+		if m.kind == "" && !m.meta.Stored.After(timer.Due) && patience.After(at) {
+			at = patience
+		}
+	}
+	return timer, at, true
+}
+
+func (k *Kit) fire(timer store.Timer) {
+	k.t.Helper()
+	k.memory.clearTimer(timer)
+	firing := ownstream.Names(k.cfg.Name).Firing(timer)
+	kind, letter, err := ownstream.ParseInbox(firing.Subject, firing.Data)
+	if err != nil {
+		k.t.Fatalf("consumertest: fire timer %q: %v", timer.Name, err)
+	}
+	k.arrive(k.toInbox(firing.Subject, kind, letter))
+}

@@ -1,0 +1,129 @@
+package consumertest
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/onceflow/onceflow/internal/handling"
+	"github.com/onceflow/onceflow/internal/outbox"
+	"github.com/onceflow/onceflow/internal/ownstream"
+	"github.com/onceflow/onceflow/internal/wire"
+)
+
+// Emits returns every message that has been emitted and committed, oldest first. Each
+// has its Nats-Msg-Id, and can be delivered to another kit.
+func (k *Kit) Emits() []*nats.Msg { return slices.Clone(k.emits) }
+
+// Emitted returns the payloads of those [Kit.Emits] that match a subject, which may have
+// wildcards, decoded by Config.Codec.
+func Emitted[V any](k *Kit, subject string) []V {
+	k.t.Helper()
+	if err := outbox.CheckSubject(subject, true); err != nil {
+		k.t.Fatalf("consumertest: cannot look for emits to %q: %v", subject, err)
+	}
+	var values []V
+	for _, msg := range k.emits {
+		if !matches(subject, msg.Subject) {
+			continue
+		}
+		var v V
+		if err := handling.Unmarshal(k.cfg.Handler.Codec, msg.Data, &v); err != nil {
+			k.t.Fatalf("consumertest: cannot decode an emit to %q as %T: %v", msg.Subject, v, err)
+		}
+		values = append(values, v)
+	}
+	return values
+}
+
+// Timers returns the timers that a key's handler has set, by name, each with the time
+// that it has left.
+func (k *Kit) Timers(key string) map[string]time.Duration {
+	timers := map[string]time.Duration{}
+	for _, t := range k.memory.timers {
+		if t.Key == key && !t.Parking {
+			timers[t.Name] = t.Due.Sub(k.Now())
+		}
+	}
+	return timers
+}
+
+// Unsettled returns how many messages are neither done nor dead: retrying, snoozed,
+// crashed or held. A parked event is done; fsm.Get shows it.
+func (k *Kit) Unsettled() int { return len(k.pending) }
+
+// DeadLetter is a message that the consumer has given up on.
+type DeadLetter struct {
+	Key, ID  string // as in consumer.Meta
+	Timer    string // the name of the timer, if its firing is what failed
+	Subject  string
+	Header   nats.Header
+	Data     []byte
+	Error    string
+	Attempts int
+
+	stored *ownstream.Letter
+}
+
+// DeadLetters returns those that have not been redriven or discarded, oldest first.
+func (k *Kit) DeadLetters() []DeadLetter { return slices.Clone(k.letters) }
+
+// takeLetter deletes a dead letter, and returns the inbox message that deals with it.
+func (k *Kit) takeLetter(l DeadLetter, kind ownstream.Kind) *message {
+	k.t.Helper()
+	i := slices.IndexFunc(k.letters, func(other DeadLetter) bool { return other.stored == l.stored })
+	if i < 0 {
+		k.t.Fatalf("consumertest: cannot %s message %q: it is not among this kit's DeadLetters", kind, l.ID)
+	}
+	k.letters = slices.Delete(k.letters, i, i+1)
+	return k.toInbox(l.stored.Subject, kind, *l.stored)
+}
+
+// relay sorts a commit's outbox into emits and dead letters.
+func (k *Kit) relay(body []byte) {
+	k.t.Helper()
+	entries, err := outbox.Decode(nil, body)
+	for i := 0; i < len(entries) && err == nil; i++ {
+		e := &entries[i]
+		if e.Subject == ownstream.Names(k.cfg.Name).Dead() {
+			err = k.keepLetter(e.Data)
+			continue
+		}
+		if e.Header == nil {
+			e.Header = nats.Header{}
+		}
+		e.Header.Set(nats.MsgIdHdr, e.MsgID(k.memory.nonce))
+		k.emits = append(k.emits, &nats.Msg{Subject: e.Subject, Header: e.Header, Data: e.Data})
+	}
+	if err != nil {
+		k.t.Fatalf("consumertest: read the outbox: %v", err)
+	}
+}
+
+// keepLetter adds a dead letter. Its parts, if it has any, are the entries just before.
+func (k *Kit) keepLetter(data []byte) error {
+	l := new(ownstream.Letter)
+	if err := json.Unmarshal(data, l); err != nil {
+		return err
+	}
+	if l.Parts > 0 {
+		var whole []byte
+		first := len(k.emits) - l.Parts
+		for _, part := range k.emits[first:] {
+			whole = append(whole, part.Data...)
+		}
+		k.emits = k.emits[:first]
+		r := wire.NewReader(whole)
+		l.Key, l.MessageID, l.Timer, l.Subject, l.Header, l.Data = r.Text(), r.Text(), r.Text(), r.Text(), r.Header(), r.Rest()
+		if err := r.Err(); err != nil {
+			return err
+		}
+	}
+	k.letters = append(k.letters, DeadLetter{
+		Key: l.Key, ID: l.MessageID, Timer: l.Timer, Subject: l.Subject, Header: l.Header, Data: l.Data,
+		Error: l.Error, Attempts: l.Attempts, stored: l,
+	})
+	return nil
+}
