@@ -1,0 +1,106 @@
+package prommetrics
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/internal/engine"
+)
+
+func describe(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, []string{"consumer"}, nil)
+}
+
+var (
+	ready   = describe("onceflow_ready", "1 if this worker is handling messages or standing by.")
+	statsUp = describe("onceflow_stats_up", "1 if this scrape could read the consumer's stats from NATS and the store.")
+
+	gauges = []struct {
+		desc  *prometheus.Desc
+		value func(consumer.Stats) float64
+	}{
+		{describe("onceflow_backlog_messages", "Messages that have not been delivered yet."),
+			func(s consumer.Stats) float64 { return float64(s.Backlog) }},
+		{describe("onceflow_unsettled_messages", "Messages being handled or waiting for a retry."),
+			func(s consumer.Stats) float64 { return float64(s.Unsettled) }},
+		{describe("onceflow_outbox_overdue_entries", "Outbox entries still unpublished a lease after their commit."),
+			func(s consumer.Stats) float64 { return float64(s.Overdue) }},
+		{describe("onceflow_outbox_age_seconds", "Age of the oldest overdue outbox entry, or 0."),
+			func(s consumer.Stats) float64 { return s.OutboxAge.Seconds() }},
+		{describe("onceflow_timers", "Timers that are set."),
+			func(s consumer.Stats) float64 { return float64(s.Timers) }},
+		{describe("onceflow_parked_keys", "Entities with parked events."),
+			func(s consumer.Stats) float64 { return float64(s.ParkedKeys) }},
+		{describe("onceflow_dead_letters", "Dead letters that have not been redriven or discarded."),
+			func(s consumer.Stats) float64 { return float64(s.DeadLetters) }},
+	}
+)
+
+// watcher collects the gauges of the watched consumers.
+type watcher struct {
+	timeout   time.Duration
+	consumers sync.Map // of *consumer.Consumer, by name
+	reads     singleflight.Group
+}
+
+func (w *watcher) add(c *consumer.Consumer) {
+	w.consumers.Store((*engine.Engine)(c).Config().Name, c)
+}
+
+func (w *watcher) Describe(ch chan<- *prometheus.Desc) {
+	ch <- ready
+	ch <- statsUp
+	for _, g := range gauges {
+		ch <- g.desc
+	}
+}
+
+func (w *watcher) Collect(ch chan<- prometheus.Metric) {
+	var wg sync.WaitGroup
+	for name, c := range w.consumers.Range {
+		wg.Go(func() { w.collect(ch, name.(string), c.(*consumer.Consumer)) })
+	}
+	wg.Wait()
+}
+
+func (w *watcher) collect(ch chan<- prometheus.Metric, name string, c *consumer.Consumer) {
+	send := func(desc *prometheus.Desc, value float64) {
+		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, name)
+	}
+	send(ready, oneIf(c.Ready() == nil))
+	stats, ok := w.read(name, c)
+	if send(statsUp, oneIf(ok)); ok {
+		for _, g := range gauges {
+			send(g.desc, g.value(stats))
+		}
+	}
+}
+
+// read gives up at the timeout even if the store's client ignores its context, as
+// go-redis does by default. Later scrapes join a read that is still under way, so a
+// consumer never has more than one.
+func (w *watcher) read(name string, c *consumer.Consumer) (stats consumer.Stats, ok bool) {
+	answer := w.reads.DoChan(name, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), w.timeout)
+		defer cancel()
+		return c.Stats(ctx)
+	})
+	select {
+	case a := <-answer:
+		return a.Val.(consumer.Stats), a.Err == nil
+	case <-time.After(w.timeout):
+		return stats, false
+	}
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
