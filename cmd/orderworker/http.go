@@ -1,0 +1,76 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/onceflow/onceflow/consumer"
+)
+
+// defaultHTTP has no fixed port, so that any number of workers can run on a machine.
+const defaultHTTP = "127.0.0.1:0"
+
+// listen prints the address on standard output, whatever the log level.
+func listen(ctx context.Context, addr string) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(addr, defaultHTTP))
+	if err != nil {
+		return nil, fmt.Errorf("--http: %w; give HOST:PORT, where port 0 picks a free one", err)
+	}
+	fmt.Printf("listening on http://%s\n", listener.Addr())
+	return listener, nil
+}
+
+// serveWhile serves HTTP until work has returned, so that probes are answered during
+// the drain. If serving fails, work's context ends.
+func serveWhile(ctx context.Context, listener net.Listener, handler http.Handler, logger *slog.Logger, work func(context.Context) error) error {
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       30 * time.Second,
+		WriteTimeout:      time.Minute,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			return fmt.Errorf("serve HTTP: %w", err)
+		}
+		return nil
+	})
+	group.Go(func() error {
+		err := work(ctx)
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		if server.Shutdown(grace) != nil {
+			_ = server.Close() // a request that gets no answer is sent again
+		}
+		return err
+	})
+	return group.Wait()
+}
+
+// healthz says that the process lives. An outage of a server is no reason to restart it.
+func healthz(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
+
+func readyz(consumers []*consumer.Consumer) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		for _, c := range consumers {
+			if err := c.Ready(); err != nil {
+				http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+				return
+			}
+		}
+		_, _ = io.WriteString(w, "ready\n")
+	}
+}

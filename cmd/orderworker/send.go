@@ -1,0 +1,190 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/onceflow/onceflow/internal/connect"
+	"github.com/onceflow/onceflow/internal/feed"
+	"github.com/onceflow/onceflow/internal/order"
+)
+
+const (
+	sendBatch     = 256
+	mostReported  = 100 // bad events that are described one by one
+	progressEvery = 10_000
+)
+
+func sendCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "send",
+		Usage:     "publish events from JSON Lines or a JSON array",
+		ArgsUsage: "FILE",
+		Description: `FILE is - for standard input. A bad event is reported by its line and not sent;
+the others are, and the exit code is 1. Sending a file again does no harm.
+
+   orderworker send events.jsonl
+   echo '{"id":"e1","type":"order.created","order_id":"A-1","amount":4999,"currency":"EUR"}' | orderworker send -`,
+		Action: send,
+	}
+}
+
+func send(ctx context.Context, cmd *cli.Command) (err error) {
+	if cmd.NArg() != 1 {
+		return usageError(cmd, "send takes one file, or - for standard input, but got %d", cmd.NArg())
+	}
+	logger, err := newLogger(cmd, slog.LevelWarn)
+	if err != nil {
+		return err
+	}
+	input, err := openInput(cmd.Args().First())
+	if err != nil {
+		return fmt.Errorf("%w; nothing was sent", err)
+	}
+	defer input.Close()
+	nats, err := connect.FromCommand(cmd).OpenNATS(ctx, logger)
+	if err != nil {
+		return fmt.Errorf("%w; nothing was sent", err)
+	}
+	defer func() { err = errors.Join(err, nats.Close()) }()
+	names := namespace(cmd)
+	if err := names.EnsureStreams(ctx, nats.JS, cmd.Int("replicas")); err != nil {
+		return fmt.Errorf("%w; nothing was sent", err)
+	}
+	publisher, err := feed.NewPublisher(nats.Conn, names.EventSubject())
+	if err != nil {
+		return err
+	}
+
+	s := &sender{publisher: publisher, progress: newProgress(os.Stderr), shown: time.Now()}
+	err = s.sendAll(ctx, feed.NewSplitter(input, int(nats.Conn.MaxPayload())))
+	s.progress.clear()
+	fmt.Printf("sent %s to %s\n", plural(s.sent, "event"), names.EventStream())
+	return s.outcome(err)
+}
+
+func openInput(path string) (*os.File, error) {
+	if path == "-" {
+		return os.Stdin, nil
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return nil, fmt.Errorf("%s is a directory, not a file of events", path)
+	}
+	return os.Open(path)
+}
+
+type sender struct {
+	publisher *feed.Publisher
+	progress  *progress
+	shown     time.Time
+
+	sent, bad int
+	last      string // the place of the last event that is confirmed
+}
+
+func (s *sender) sendAll(ctx context.Context, splitter *feed.Splitter) error {
+	// Nothing can interrupt a read of standard input, so after a failure this goroutine
+	// is left to the end of the process.
+	records := make(chan feed.Record, sendBatch)
+	var readErr error
+	go func() {
+		defer close(records)
+		for readErr == nil {
+			var r feed.Record
+			if r, readErr = splitter.Next(); readErr == nil {
+				if r.Err == nil {
+					_, r.Err = order.ParseEvent(r.Data)
+				}
+				records <- r
+			}
+		}
+	}()
+
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case r, more := <-records:
+			if !more {
+				if errors.Is(readErr, io.EOF) {
+					return nil
+				}
+				return readErr
+			}
+			batch := []feed.Record{r}
+			for range len(records) {
+				batch = append(batch, <-records)
+			}
+			if err := s.publish(ctx, batch); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (s *sender) publish(ctx context.Context, batch []feed.Record) error {
+	var messages [][]byte
+	good := batch[:0]
+	for _, r := range batch {
+		if r.Err != nil {
+			s.reject(r, r.Err)
+		} else {
+			good, messages = append(good, r), append(messages, r.Data)
+		}
+	}
+	for len(good) > 0 {
+		n, err := s.publisher.Publish(ctx, messages)
+		if n > 0 {
+			s.confirm(n, good[n-1])
+		}
+		if _, refused := errors.AsType[*feed.RefusedError](err); !refused {
+			return err
+		}
+		s.reject(good[n], err)
+		good, messages = good[n+1:], messages[n+1:]
+	}
+	return nil
+}
+
+func (s *sender) confirm(n int, last feed.Record) {
+	milestone := (s.sent+n)/progressEvery > s.sent/progressEvery
+	s.sent, s.last = s.sent+n, last.Place()
+	if milestone || time.Since(s.shown) > 2*time.Second {
+		s.shown = time.Now()
+		s.progress.update(fmt.Sprintf("sending: %s so far, at %s", plural(s.sent, "event"), s.last))
+	}
+}
+
+func (s *sender) reject(r feed.Record, why error) {
+	switch s.bad++; {
+	case s.bad <= mostReported:
+		s.progress.note(fmt.Sprintf("%s: not sent: %v", r.Place(), why))
+	case s.bad == mostReported+1:
+		s.progress.note("further bad events are only counted")
+	}
+}
+
+// outcome says what was not sent.
+func (s *sender) outcome(err error) error {
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	var bad error
+	if s.bad > 0 {
+		bad = fmt.Errorf("%s not sent; correct the file and send it again, which repeats nothing", plural(s.bad, "bad event"))
+	}
+	switch {
+	case err == nil:
+		return bad
+	case s.sent == 0:
+		return errors.Join(fmt.Errorf("%w; no event is confirmed as sent", err), bad)
+	}
+	return errors.Join(fmt.Errorf("%w; the events after %s are not confirmed as sent, and sending the whole file again is safe", err, s.last), bad)
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/internal/connect"
+	"github.com/onceflow/onceflow/internal/order"
+)
+
+func showCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "show",
+		Usage:     "print an order with its payments, parked events and history",
+		ArgsUsage: "ORDER_ID|REF",
+		Description: `Amounts are in minor units. The exit code is 1 if there is no such order.
+
+   orderworker show A-1001
+   orderworker show --json k3TqZ81mWb0c
+   orderworker show -- -17`,
+		Flags:  []cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print JSON"}},
+		Action: show,
+	}
+}
+
+func show(ctx context.Context, cmd *cli.Command) error {
+	if cmd.NArg() != 1 {
+		return usageError(cmd, "show takes one order id or reference, but got %d", cmd.NArg())
+	}
+	o, err := findOrder(ctx, cmd, cmd.Args().First())
+	if err != nil {
+		return err
+	}
+	render := orderText
+	if cmd.Bool("json") {
+		render = orderJSON
+	}
+	text, err := render(o)
+	if err == nil {
+		_, err = os.Stdout.Write(text)
+	}
+	return err
+}
+
+func findOrder(ctx context.Context, cmd *cli.Command, idOrRef string) (*order.Snapshot, error) {
+	logger, err := newLogger(cmd, slog.LevelWarn)
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := orderConfig(cmd)
+	if err != nil {
+		return nil, err
+	}
+	servers := connect.FromCommand(cmd)
+	missing := fmt.Errorf("order not found: there is no order with the id or reference %q in %s", idOrRef, servers.StoreName())
+	if data := cmp.Or(servers.Data, connect.DefaultData); servers.Store == "" {
+		if _, err := os.Stat(data); errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%w: the folder %s does not exist; check --data and --store", missing, data)
+		}
+	}
+	store, err := servers.OpenStore(ctx, logger)
+	if err != nil {
+		return nil, err
+	}
+	defer store.Close()
+	orders, err := order.Open(ctx, store.Store, cfg)
+	if err != nil {
+		return nil, err
+	}
+	o, err := orders.Find(ctx, idOrRef)
+	if errors.Is(err, idem.ErrNotFound) {
+		return nil, missing
+	}
+	return o, err
+}
+
+func orderText(o *order.Snapshot) ([]byte, error) {
+	var text bytes.Buffer
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	row := func(cells ...any) {
+		for _, cell := range cells {
+			_, _ = fmt.Fprint(w, safe(fmt.Sprint(cell)), "\t")
+		}
+		_, _ = fmt.Fprintln(w)
+	}
+	section := func(rows int, title string, columns ...any) {
+		if rows > 0 {
+			_, _ = fmt.Fprintf(w, "\n%s\n", title)
+			row(append([]any{""}, columns...)...)
+		}
+	}
+	when := func(t time.Time) string { return t.UTC().Format(time.DateTime) }
+
+	row("Order", o.ID)
+	row("Reference", o.Data.Ref)
+	row("State", o.State)
+	if o.State != order.StateAwaitingOrder {
+		row("Amount", fmt.Sprint(o.Data.Amount, " ", o.Data.Currency))
+	}
+	if o.State == order.StateAwaitingPayment {
+		row("Owed", fmt.Sprint(o.Data.Owed(), " ", o.Data.Currency))
+	}
+	row("Version", o.Version)
+
+	section(len(o.Data.Payments), "Payments", "PAYMENT", "STATUS", "AMOUNT", "CURRENCY", "KEPT", "REQUESTED BACK", "REFUNDED")
+	for _, p := range o.Data.Payments {
+		row("", p.ID, paymentStatus(p), p.Amount, p.Currency, p.Kept, p.Requested, p.Refunded)
+	}
+	section(len(o.Data.Refunds), "Refunds", "REFUND", "PAYMENT", "AMOUNT")
+	for _, r := range o.Data.Refunds {
+		row("", r.ID, r.PaymentID, r.Amount)
+	}
+	section(len(o.Parked), "Parked", "EVENT", "ID", "FACT", "WAITS UNTIL (UTC)")
+	for _, p := range o.Parked {
+		row("", p.Event, p.MessageID, p.Fact, when(p.Deadline))
+	}
+	section(len(o.History), "History", "TIME (UTC)", "EVENT", "ID", "OUTCOME", "STATE", "NOTIFIED", "NOTE")
+	for _, r := range o.History {
+		row("", when(r.Time), r.Event, r.MessageID, r.Outcome, r.To, strings.Join(notified(r.Emitted), ", "), r.Note)
+	}
+	err := w.Flush()
+	return trimLines(text.Bytes()), err
+}
+
+func paymentStatus(p order.Payment) string {
+	if p.Succeeded {
+		return "succeeded"
+	}
+	return "failed"
+}
+
+// notified turns subjects into the types of their notifications.
+func notified(subjects []string) []string {
+	types := make([]string, len(subjects))
+	for i, subject := range subjects {
+		_, types[i], _ = strings.Cut(subject, "notifications.")
+	}
+	return types
+}
+
+// trimLines removes the padding that a table leaves at the ends of lines.
+func trimLines(text []byte) (trimmed []byte) {
+	for line := range bytes.Lines(text) {
+		trimmed = append(append(trimmed, bytes.TrimRight(line, " \n")...), '\n')
+	}
+	return trimmed
+}

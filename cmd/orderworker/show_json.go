@@ -1,0 +1,104 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/onceflow/onceflow/fsm"
+	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/internal/order"
+)
+
+// The output of show --json. Lists are never null.
+type (
+	orderView struct {
+		OrderID  string        `json:"order_id"`
+		Ref      string        `json:"ref"`
+		State    string        `json:"state"`
+		Version  int64         `json:"version"`
+		Amount   int64         `json:"amount"`
+		Currency string        `json:"currency"`
+		Seq      int64         `json:"seq"`
+		Payments []paymentView `json:"payments"`
+		Refunds  []refundView  `json:"refunds"`
+		Parked   []parkedView  `json:"parked"`
+		History  []recordView  `json:"history"`
+	}
+	paymentView struct {
+		PaymentID string `json:"payment_id"`
+		Status    string `json:"status"`
+		Amount    int64  `json:"amount"`
+		Currency  string `json:"currency"`
+		Accepted  int64  `json:"accepted"`
+		Kept      int64  `json:"kept"`
+		Requested int64  `json:"requested"`
+		Refunded  int64  `json:"refunded"`
+	}
+	refundView struct {
+		RefundID  string `json:"refund_id"`
+		PaymentID string `json:"payment_id"`
+		Amount    int64  `json:"amount"`
+	}
+	parkedView struct {
+		Type     string    `json:"type"`
+		ID       string    `json:"id"`
+		Fact     string    `json:"fact"`
+		Deadline time.Time `json:"deadline"`
+	}
+	recordView struct {
+		Time     time.Time   `json:"time"`
+		Type     string      `json:"type"`
+		ID       string      `json:"id"`
+		Stamp    idgen.ID    `json:"stamp"`
+		Outcome  fsm.Outcome `json:"outcome"`
+		From     string      `json:"from"`
+		To       string      `json:"to"`
+		Notified []string    `json:"notified"`
+		Note     string      `json:"note,omitempty"`
+	}
+)
+
+func orderJSON(o *order.Snapshot) ([]byte, error) {
+	text, err := json.MarshalIndent(orderView{
+		OrderID: o.ID, Ref: o.Data.Ref, State: o.State, Version: o.Version,
+		Amount: o.Data.Amount, Currency: o.Data.Currency, Seq: o.Data.Seq,
+		Payments: views(o.Data.Payments, func(p order.Payment) paymentView {
+			return paymentView{p.ID, paymentStatus(p), p.Amount, p.Currency, p.Accepted, p.Kept, p.Requested, p.Refunded}
+		}),
+		Refunds: views(o.Data.Refunds, func(r order.Refund) refundView { return refundView{r.ID, r.PaymentID, r.Amount} }),
+		Parked: views(o.Parked, func(p fsm.Parked) parkedView {
+			return parkedView{p.Event, p.MessageID, p.Fact, p.Deadline.UTC()}
+		}),
+		History: views(o.History, func(r fsm.Record) recordView {
+			return recordView{r.Time.UTC(), r.Event, r.MessageID, r.Stamp, r.Outcome, r.From, r.To, notified(r.Emitted), r.Note}
+		}),
+	}, "", "  ")
+	return append(escapeUnprintable(text), '\n'), err
+}
+
+func views[T, V any](items []T, view func(T) V) []V {
+	list := make([]V, len(items))
+	for i, item := range items {
+		list[i] = view(item)
+	}
+	return list
+}
+
+// escapeUnprintable escapes the controls that JSON allows in a string but that a
+// terminal would obey, such as those that turn the text's direction.
+func escapeUnprintable(text []byte) (escaped []byte) {
+	for _, r := range string(text) {
+		if r == '\n' || strconv.IsPrint(r) {
+			escaped = utf8.AppendRune(escaped, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped
+}

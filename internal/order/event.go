@@ -1,0 +1,119 @@
+package order
+
+import (
+	"encoding/binary"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// The types of events.
+const (
+	Created          = "order.created"
+	PaymentSucceeded = "payment.succeeded"
+	PaymentFailed    = "payment.failed"
+	PaymentRefunded  = "payment.refunded"
+	Shipped          = "order.shipped"
+	Delivered        = "order.delivered"
+	Cancelled        = "order.cancelled"
+)
+
+// Event is something that another system reports about an order. Fields that its
+// type does not have are zero.
+type Event struct {
+	ID        string // unique within the order
+	Type      string
+	OrderID   string
+	PaymentID string
+	RefundID  string
+	Amount    int64  // in minor units
+	Currency  string // in upper case
+}
+
+// shape says which fields a type has besides id, type and order_id.
+type shape struct {
+	name                              string
+	payment, refund, amount, currency bool
+}
+
+var shapes = [...]shape{
+	{name: Created, amount: true, currency: true},
+	{name: PaymentSucceeded, payment: true, amount: true, currency: true},
+	{name: PaymentFailed, payment: true},
+	{name: PaymentRefunded, payment: true, refund: true, amount: true},
+	{name: Shipped},
+	{name: Delivered},
+	{name: Cancelled},
+}
+
+// shapeOf returns the zero shape for an unknown type.
+func shapeOf(eventType string) shape {
+	for _, s := range shapes {
+		if s.name == eventType {
+			return s
+		}
+	}
+	return shape{}
+}
+
+// Fact is what the event reports. An order takes each type and fact once, under
+// however many ids it comes.
+func (e Event) Fact() string {
+	switch e.Type {
+	case PaymentSucceeded, PaymentFailed:
+		return e.PaymentID
+	case PaymentRefunded:
+		return e.RefundID
+	}
+	return e.OrderID
+}
+
+// fingerprint is the event's values, without its id and its order's. Stores keep
+// a hash of it, so its form must not change.
+func (e Event) fingerprint() []byte {
+	b := make([]byte, 0, 16+len(e.Type)+len(e.PaymentID)+len(e.RefundID)+len(e.Currency))
+	for _, text := range [...]string{e.Type, e.PaymentID, e.RefundID, e.Currency} {
+		b = append(binary.AppendUvarint(b, uint64(len(text))), text...)
+	}
+	return binary.AppendVarint(b, e.Amount)
+}
+
+// AppendJSON appends the event with the fields of its type. It checks nothing;
+// [ParseEvent] does.
+func (e Event) AppendJSON(b []byte) []byte {
+	b = appendText(b, `{"id":`, e.ID)
+	b = appendText(b, `,"type":`, e.Type)
+	b = appendText(b, `,"order_id":`, e.OrderID)
+	s := shapeOf(e.Type)
+	if s.payment {
+		b = appendText(b, `,"payment_id":`, e.PaymentID)
+	}
+	if s.refund {
+		b = appendText(b, `,"refund_id":`, e.RefundID)
+	}
+	if s.amount {
+		b = appendNumber(b, `,"amount":`, e.Amount)
+	}
+	if s.currency {
+		b = appendText(b, `,"currency":`, e.Currency)
+	}
+	return append(b, '}')
+}
+
+// MarshalJSON is [Event.AppendJSON].
+func (e Event) MarshalJSON() ([]byte, error) { return e.AppendJSON(nil), nil }
+
+// UnmarshalJSON is [ParseEvent].
+func (e *Event) UnmarshalJSON(data []byte) (err error) {
+	*e, err = ParseEvent(data)
+	return err
+}
+
+func appendText(b []byte, name, text string) []byte {
+	b, _ = jsontext.AppendQuote(append(b, name...), text) // bytes that are not UTF-8 become U+FFFD
+	return b
+}
+
+func appendNumber(b []byte, name string, n int64) []byte {
+	return strconv.AppendInt(append(b, name...), n, 10)
+}

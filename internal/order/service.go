@@ -1,0 +1,185 @@
+package order
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/fsm"
+	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/ukey"
+)
+
+// The defaults of Config.
+const (
+	DefaultPayWithin = 30 * time.Minute
+	DefaultParkFor   = 72 * time.Hour
+)
+
+const refLength = 12
+
+// Config configures the application. The zero value is ready to use.
+type Config struct {
+	Namespace Namespace
+	// PayWithin is how long after its confirmation an unpaid order expires.
+	PayWithin time.Duration
+	// ParkFor is how long an early event waits for its turn.
+	ParkFor time.Duration
+	// PublicURL, if set, gives each notification a link: PublicURL + "/r/" + ref.
+	PublicURL string
+	// Secrets seal references, oldest first. The last seals, and all open; an empty
+	// one is retired. Before them all comes one that is made once and kept in the
+	// store, so that references outlive the move to secrets of one's own.
+	Secrets [][]byte
+}
+
+// rules is the application without its servers.
+type rules struct {
+	Config
+	refs    *ukey.Codec
+	machine *fsm.Machine[Event, Order]
+}
+
+func newRules(cfg Config, storeSecret []byte) (*rules, error) {
+	cfg.PayWithin, cfg.ParkFor = cmp.Or(cfg.PayWithin, DefaultPayWithin), cmp.Or(cfg.ParkFor, DefaultParkFor)
+	cfg.PublicURL = strings.TrimRight(cfg.PublicURL, "/")
+	err := cfg.check()
+	if err != nil {
+		return nil, err
+	}
+	r := &rules{Config: cfg}
+	r.refs, err = ukey.NewSealed(ukey.SealedConfig{
+		Secrets: append([][]byte{storeSecret}, cfg.Secrets...), Active: len(cfg.Secrets), Purpose: "order", Length: refLength,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("the secrets for references: %w", err)
+	}
+	r.machine, err = fsm.New(fsm.Config[Event, Order]{
+		Initial:     StateAwaitingOrder,
+		Event:       func(e Event) (string, string) { return e.Type, e.Fact() },
+		Fingerprint: Event.fingerprint,
+		Transitions: r.table(),
+		ParkFor:     cfg.ParkFor,
+		OnConflict:  r.onConflict,
+	})
+	return r, err
+}
+
+func (c Config) check() error {
+	if c.PayWithin < 0 || c.ParkFor < 0 {
+		return fmt.Errorf("PayWithin %v and ParkFor %v must not be negative", c.PayWithin, c.ParkFor)
+	}
+	if c.PublicURL != "" {
+		u, err := url.Parse(c.PublicURL)
+		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.ContainsAny(c.PublicURL, "?#") {
+			return errors.New("the public URL must be like https://shop.example.com, with no user, query or fragment")
+		}
+	}
+	return c.Namespace.Check()
+}
+
+// handle gives an order its reference with its first event of any type.
+func (r *rules) handle(ctx context.Context, m *consumer.Msg[Event], e *consumer.Entity[Order]) (err error) {
+	if e.Data.Ref == "" {
+		if e.Data.Ref, err = r.refs.Encode(uint64(e.Number)); err != nil {
+			return fmt.Errorf("seal the reference: %w", err)
+		}
+	}
+	return r.machine.Handle(ctx, m, e)
+}
+
+var (
+	eventCodec = consumer.NewCodec((*Event).MarshalJSON, func(data []byte, e *Event) error { return e.UnmarshalJSON(data) })
+	orderCodec = consumer.NewCodec(encodeOrder, decodeOrder)
+
+	eventOptions = []consumer.Option[Event]{
+		consumer.WithID(func(m *consumer.Msg[Event]) string { return m.Data.ID }),
+		consumer.WithFingerprint(Event.fingerprint),
+	}
+)
+
+func orderID(m *consumer.Msg[Event]) string { return m.Data.OrderID }
+
+func (r *rules) consumerConfig(cfg consumer.Config) consumer.Config {
+	cfg.Name, cfg.Stream = r.Namespace.Consumer(), r.Namespace.EventStream()
+	cfg.Codec, cfg.EntityCodec = eventCodec, orderCodec
+	return cfg
+}
+
+// Service is the order application on one store. It is safe for concurrent use.
+type Service struct {
+	rules *rules
+	store *idem.Store
+}
+
+// Open returns the application on a store.
+func Open(ctx context.Context, store *idem.Store, cfg Config) (*Service, error) {
+	secret, err := idem.Secret(ctx, store, "order references")
+	if err != nil {
+		return nil, err
+	}
+	rules, err := newRules(cfg, secret)
+	if err != nil {
+		return nil, err
+	}
+	return &Service{rules: rules, store: store}, nil
+}
+
+// Consumer returns a worker that plays events by the rules. It sets the name,
+// stream and codecs of cfg; the rest is the caller's.
+func (s *Service) Consumer(js jetstream.JetStream, cfg consumer.Config) (*consumer.Consumer, error) {
+	return consumer.NewKeyed(js, s.store, s.rules.consumerConfig(cfg), orderID, s.rules.handle, eventOptions...)
+}
+
+// Snapshot is an order as it was last committed.
+type Snapshot struct {
+	ID string
+	fsm.Snapshot[Order]
+}
+
+// ByID finds an order. If there is none, the error matches idem.ErrNotFound.
+func (s *Service) ByID(ctx context.Context, id string) (*Snapshot, error) {
+	if id == "" || len(id) > MaxIdentifier {
+		return nil, idem.ErrNotFound
+	}
+	snapshot, err := fsm.Get[Order](ctx, s.store, s.rules.consumerConfig(consumer.Config{}), id)
+	if err != nil {
+		return nil, err
+	}
+	return &Snapshot{ID: id, Snapshot: *snapshot}, nil
+}
+
+// ByRef is ByID for a reference. Unlike an id, a reference cannot be guessed, so
+// this is the lookup to offer to the public.
+func (s *Service) ByRef(ctx context.Context, ref string) (*Snapshot, error) {
+	numbers, err := s.rules.refs.Decode(ref)
+	if err != nil {
+		return nil, idem.ErrNotFound
+	}
+	id, err := consumer.KeyOf(ctx, s.store, s.rules.consumerConfig(consumer.Config{}), idgen.ID(numbers[0]))
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := s.ByID(ctx, id)
+	if err == nil && snapshot.Data.Ref != ref {
+		return nil, idem.ErrNotFound // it opens under another secret than the order's
+	}
+	return snapshot, err
+}
+
+// Find is ByID and then ByRef.
+func (s *Service) Find(ctx context.Context, idOrRef string) (*Snapshot, error) {
+	snapshot, err := s.ByID(ctx, idOrRef)
+	if errors.Is(err, idem.ErrNotFound) {
+		return s.ByRef(ctx, idOrRef)
+	}
+	return snapshot, err
+}

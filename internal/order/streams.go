@@ -1,0 +1,104 @@
+package order
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Namespace keeps one shop's streams, subjects and consumer apart from another's
+// on the same servers. The zero value is the ordinary one.
+type Namespace string
+
+var namespacePattern = regexp.MustCompile(`^[a-z0-9_]{0,40}$`)
+
+// Check returns an error if the namespace cannot be part of a name.
+func (n Namespace) Check() error {
+	if !namespacePattern.MatchString(string(n)) {
+		return fmt.Errorf("namespace %q must be up to 40 lower-case letters, digits and underscores", n)
+	}
+	return nil
+}
+
+func (n Namespace) before(separator, name string) string {
+	if n == "" {
+		return name
+	}
+	return string(n) + separator + name
+}
+
+// Consumer is the name of the consumer.
+func (n Namespace) Consumer() string { return n.before("_", "orders") }
+
+// EventStream is the stream of events.
+func (n Namespace) EventStream() string { return n.before("_", "ORDERS") }
+
+// NotificationStream is the stream of notifications.
+func (n Namespace) NotificationStream() string { return n.before("_", "NOTIFICATIONS") }
+
+// EventSubject is a subject to publish events on.
+func (n Namespace) EventSubject() string { return n.before(".", "orders.events") }
+
+// NotificationSubject is the subject of a type of notification.
+func (n Namespace) NotificationSubject(of string) string { return n.before(".", "notifications.") + of }
+
+// duplicateWindow is how late a notification can be published again and still be
+// dropped by the server.
+const duplicateWindow = time.Hour
+
+// EnsureStreams creates the streams that are missing, with that many replicas (zero
+// means one), and leaves the others as they are.
+func (n Namespace) EnsureStreams(ctx context.Context, js jetstream.JetStream, replicas int) error {
+	for _, cfg := range []jetstream.StreamConfig{
+		{Name: n.EventStream(), Subjects: []string{n.before(".", "orders.>")}, Description: "Events about orders"},
+		{
+			Name: n.NotificationStream(), Subjects: []string{n.NotificationSubject(">")},
+			Description: "What happened to orders", Duplicates: duplicateWindow,
+		},
+	} {
+		cfg.Storage, cfg.Replicas = jetstream.FileStorage, replicas
+		if err := ensureStream(ctx, js, cfg); err != nil {
+			return fmt.Errorf("find or create stream %s: %w", cfg.Name, err)
+		}
+	}
+	return nil
+}
+
+// ensureStream waits out a server's restart or a cluster's election.
+func ensureStream(ctx context.Context, js jetstream.JetStream, cfg jetstream.StreamConfig) error {
+	const patience, attemptTimeout, pause = 30 * time.Second, 5 * time.Second, 250 * time.Millisecond
+	for deadline := time.Now().Add(patience); ; {
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+		_, err := js.Stream(attempt, cfg.Name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			_, err = js.CreateStream(attempt, cfg)
+		}
+		cancel()
+		switch {
+		case err == nil, errors.Is(err, jetstream.ErrStreamNameAlreadyInUse):
+			return nil
+		case !isPassing(err):
+			return err
+		case time.Now().After(deadline):
+			return fmt.Errorf("%w; check that the server has JetStream on, and that this user may use it", err)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+func isPassing(err error) bool {
+	const clusterUnavailable, clusterHasNoLeader, streamOffline = 10008, 10009, 10118
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return api.ErrorCode == clusterUnavailable || api.ErrorCode == clusterHasNoLeader || api.ErrorCode == streamOffline
+	}
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrNoResponders)
+}
