@@ -16,6 +16,11 @@ import (
 
 func commands() []*cli.Command {
 	return []*cli.Command{
+		statusCommand(),
+		deadCommand(),
+		pauseCommand(),
+		resumeCommand(),
+		acceptLossCommand(),
 		idCommand(),
 		ukeyCommand(),
 	}

@@ -1,0 +1,229 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/internal/admin"
+)
+
+func deadCommand() *cli.Command {
+	return &cli.Command{
+		Name:     "dead",
+		Usage:    "List, show, redrive and discard dead letters",
+		Commands: []*cli.Command{deadListCommand(), deadShowCommand(), deadRedriveCommand(), deadDiscardCommand()},
+	}
+}
+
+func filterFlags() []cli.Flag {
+	var flags []cli.Flag
+	for _, f := range [][2]string{
+		{"since", "letters from `TIME` on: 2h, 3d, 2026-12-24, '2026-12-24 23:00' (UTC) or RFC 3339"},
+		{"until", "letters from before `TIME`"},
+		{"key", "letters of this `KEY`"},
+		{"error", "letters whose error holds `TEXT`, in any case"},
+		{"cause", "letters of one group of 'dead list --group', by its `ID`"},
+		{"build", "letters whose build holds `TEXT`"},
+	} {
+		flags = append(flags, &cli.StringFlag{Name: f[0], Usage: f[1], Category: "Filter", OnlyOnce: true})
+	}
+	return append(flags, &cli.IntFlag{
+		Name: "limit", Usage: "only the first `N`, in stream order", Category: "Filter",
+		HideDefault: true, Config: decimal, Validator: positive[int],
+	})
+}
+
+// filter reads filterFlags, and the ids that follow the consumer's name.
+func (op *operation) filter() (f admin.Filter, err error) {
+	// A script's unset variable must not widen what is discarded.
+	for _, name := range []string{"since", "until", "key", "error", "cause", "build"} {
+		if op.IsSet(name) && op.String(name) == "" {
+			return f, usageError(op.Command, "--%s is empty", name)
+		}
+	}
+	f = admin.Filter{Key: op.String("key"), Error: op.String("error"), Cause: op.String("cause"), Build: op.String("build")}
+	for name, t := range map[string]*time.Time{"since": &f.Since, "until": &f.Until} {
+		if !op.IsSet(name) {
+			continue
+		}
+		if *t, err = parseTime(op.String(name), time.Now()); err != nil {
+			return f, usageError(op.Command, "--%s: %v", name, err)
+		}
+	}
+	for _, arg := range op.Args().Tail() {
+		id, err := idgen.Parse(strings.TrimSpace(arg))
+		if err != nil {
+			return f, usageError(op.Command, "%.40q is not the id of a dead letter; for a key, use --key", arg)
+		}
+		f.IDs = append(f.IDs, id)
+	}
+	return f, nil
+}
+
+// parseTime reads a moment, or a duration before now.
+func parseTime(text string, now time.Time) (time.Time, error) {
+	text = strings.TrimSpace(text)
+	span, scale := text, time.Duration(1)
+	if days, ok := strings.CutSuffix(text, "d"); ok {
+		span, scale = days+"h", 24
+	}
+	if d, err := time.ParseDuration(span); err == nil && d >= 0 && d < 100*365*24*time.Hour/scale {
+		return now.Add(-d * scale), nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("%.40q is no time: use 90m, 3d, 2026-12-24 or 2026-12-24T23:00:00+01:00", text)
+}
+
+// letters returns the consumer and the dead letters that a filter and --limit choose.
+func (op *operation) letters(ctx context.Context, f admin.Filter) (*admin.Consumer, []admin.Letter, error) {
+	c, err := op.consumer(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	letters, err := c.Letters(ctx, f)
+	if op.IsSet("limit") {
+		letters = letters[:min(len(letters), op.Int("limit"))]
+	}
+	return c, letters, err
+}
+
+func deadListCommand() *cli.Command {
+	return operate(&cli.Command{
+		Name:      "list",
+		Usage:     "List dead letters, or group them by error",
+		ArgsUsage: "CONSUMER",
+		Description: `Examples:
+  onceflow dead list orders --group
+  onceflow dead list orders --since 2h --error timeout --limit 20
+  onceflow dead list orders --key A-1001 --json`,
+		Flags: append(filterFlags(), jsonFlag(), &cli.BoolFlag{Name: "group", Usage: "one line for each error, with ids and numbers left out"}),
+	}, arity{1, 1}, listLetters)
+}
+
+func listLetters(ctx context.Context, op *operation) error {
+	f, err := op.filter()
+	if err != nil {
+		return err
+	}
+	_, letters, err := op.letters(ctx, f)
+	switch {
+	case err != nil:
+		return err
+	case op.Bool("json") && op.Bool("group"):
+		for _, cause := range admin.Causes(letters) {
+			op.object(cause)
+		}
+	case op.Bool("json"):
+		for _, l := range letters {
+			op.object(l)
+		}
+	case len(letters) == 0 && f.IsZero():
+		op.line("There are no dead letters.")
+	case len(letters) == 0:
+		op.line("No dead letter matches.")
+	case op.Bool("group"):
+		printCauses(op.printer, admin.Causes(letters))
+	default:
+		printLetters(op.printer, letters)
+		if len(letters) > 100 {
+			op.note("%d dead letters. Add --group to see them by error.", len(letters))
+		}
+	}
+	return nil
+}
+
+func printLetters(p *printer, letters []admin.Letter) {
+	p.row("ID", "TIME", "KEY", "MESSAGE", "ATTEMPTS", "ERROR")
+	for _, l := range letters {
+		key := brief(l.Key, 40)
+		if l.Blocking {
+			key += " (blocked)"
+		}
+		p.row(l.ID, l.Time, key, brief(l.MessageID, 40), l.Attempts, brief(l.Error, 120))
+	}
+}
+
+func printCauses(p *printer, causes []admin.Cause) {
+	p.row("CAUSE", "LETTERS", "KEYS", "FIRST", "LAST", "ERROR")
+	for _, c := range causes {
+		p.row(c.ID, c.Count, c.Keys, c.First, c.Last, brief(c.Pattern, 160))
+	}
+}
+
+func deadShowCommand() *cli.Command {
+	return operate(&cli.Command{
+		Name:      "show",
+		Usage:     "Show one dead letter with its whole message",
+		ArgsUsage: "CONSUMER ID",
+		Description: `Examples:
+  onceflow dead show orders 286286413824000001
+  onceflow dead show orders 286286413824000001 --raw > message.bin`,
+		Flags: []cli.Flag{jsonFlag(), &cli.BoolFlag{Name: "raw", Usage: "write only the message's bytes, to a file or a pipe"}},
+	}, arity{2, 2}, showLetter)
+}
+
+func showLetter(ctx context.Context, op *operation) error {
+	f, err := op.filter()
+	if err != nil {
+		return err
+	}
+	if op.Bool("raw") && (op.Bool("json") || isTerminal(op.Root().Writer)) {
+		return usageError(op.Command, "--raw writes to a file or a pipe, and does not go with --json")
+	}
+	c, err := op.consumer(ctx)
+	if err != nil {
+		return err
+	}
+	l, err := c.Letter(ctx, f.IDs[0])
+	switch {
+	case err != nil:
+	case op.Bool("raw"):
+		_, err = op.out.Write(l.Bytes())
+	case op.Bool("json"):
+		op.object(l)
+	default:
+		printLetter(op.printer, l)
+	}
+	return err
+}
+
+func printLetter(p *printer, l admin.WholeLetter) {
+	p.row("id", l.ID)
+	p.row("time", l.Time)
+	p.row("key", l.Key)
+	if l.Blocking {
+		p.row("blocking", "its key is held back until it is redriven or discarded")
+	}
+	p.row("message id", l.MessageID)
+	if l.Timer != "" {
+		p.row("timer", l.Timer)
+	}
+	p.row("stamp", l.Stamp)
+	p.row("attempts", l.Attempts)
+	p.row("build", l.Build)
+	p.row("subject", l.Subject)
+	p.row("position", fmt.Sprintf("stream %s, sequence %d", l.Position.Stream, l.Position.Sequence))
+	p.row("stored", l.Position.Stored)
+	for _, name := range slices.Sorted(maps.Keys(l.Header)) {
+		for _, value := range l.Header[name] {
+			p.row("header", name+": "+value)
+		}
+	}
+	p.line("")
+	p.line("Error")
+	p.block(l.Error)
+	p.line("")
+	p.line("Message")
+	p.content(l.Content)
+}

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/onceflow/onceflow/internal/admin"
+)
+
+func acceptLossCommand() *cli.Command {
+	return operate(&cli.Command{
+		Name:      "accept-loss",
+		Usage:     "Let workers start again after the store has lost data",
+		ArgsUsage: "CONSUMER",
+		Description: `Workers refuse to run on a store that has forgotten everything, or when deliveries
+were left unacked for longer than tokens are kept. This says what was lost and, once
+you agree, lets them start. If nothing was lost, it does nothing.
+
+Restore the store instead if you can, and make sure that --store is the workers'.
+
+Examples:
+  onceflow accept-loss orders
+  onceflow accept-loss orders --yes`,
+		Flags: []cli.Flag{yesFlag(), jsonFlag()},
+	}, arity{1, 1}, acceptLoss)
+}
+
+func acceptLoss(ctx context.Context, op *operation) error {
+	c, err := op.consumer(ctx)
+	if err != nil {
+		return err
+	}
+	loss, err := c.Loss(ctx)
+	if err != nil {
+		return err
+	}
+	if !loss.None() {
+		for _, detail := range loss.Details {
+			op.note("%s", detail)
+		}
+		if err := op.confirm(ctx, "Accept this loss?"); err != nil {
+			return err
+		}
+		if err := c.Accept(ctx, loss); err != nil {
+			return err
+		}
+	}
+	switch {
+	case op.Bool("json"):
+		op.object(struct {
+			Consumer string `json:"consumer"`
+			admin.Loss
+		}{c.Name(), loss})
+	case loss.None():
+		op.line("Consumer %s has no loss to accept; nothing was changed.", c.Name())
+	default:
+		op.line("The loss is accepted. Start the workers of %s again.", c.Name())
+	}
+	return nil
+}

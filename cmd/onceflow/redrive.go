@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/onceflow/onceflow/internal/admin"
+)
+
+// disposal is one of the two ways to be rid of dead letters.
+type disposal struct {
+	verb, question, past string
+	do                   func(*admin.Consumer, context.Context, []admin.Letter, admin.Pace) (admin.Tally, error)
+}
+
+func deadRedriveCommand() *cli.Command {
+	return disposal{"redrive", "Redrive %s?", "Redrove", (*admin.Consumer).Redrive}.command(
+		"Have dead letters handled again",
+		`Each key's letters are sent in the order of the stream. It is safe to interrupt it,
+and to run it again: no letter is lost, and none takes effect twice.
+
+Examples:
+  onceflow dead redrive orders --cause 3f9a01c2 --dry-run
+  onceflow dead redrive orders --build v1.4.0 --limit 10
+  onceflow dead redrive orders --all --rate 500 --yes`)
+}
+
+func deadDiscardCommand() *cli.Command {
+	return disposal{"discard", "Discard %s for good?", "Discarded", (*admin.Consumer).Discard}.command(
+		"Delete dead letters for good",
+		`A key that a discarded letter held back goes on with its next message.
+
+Examples:
+  onceflow dead discard orders 286286413824000001
+  onceflow dead discard orders --until 30d --yes`)
+}
+
+func (d disposal) command(usage, description string) *cli.Command {
+	return operate(&cli.Command{
+		Name: d.verb, Usage: usage, Description: description, ArgsUsage: "CONSUMER [ID...]",
+		Flags: append(filterFlags(), yesFlag(), jsonFlag(),
+			&cli.BoolFlag{Name: "all", Usage: "every dead letter, if there is no filter and no ID"},
+			&cli.FloatFlag{Name: "rate", Usage: "at most `N` letters a second", HideDefault: true, Validator: positive[float64]},
+			&cli.BoolFlag{Name: "dry-run", Usage: "say what would be done, and stop"},
+		),
+	}, arity{1, -1}, d.run)
+}
+
+// disposalReport is the output with --json.
+type disposalReport struct {
+	Consumer string `json:"consumer"`
+	Action   string `json:"action"`
+	DryRun   bool   `json:"dry_run"`
+	Matched  int    `json:"matched"`
+	admin.Tally
+}
+
+func (d disposal) run(ctx context.Context, op *operation) error {
+	f, err := op.filter()
+	if err != nil {
+		return err
+	}
+	if f.IsZero() && !op.Bool("all") && !op.IsSet("limit") {
+		return usageError(op.Command, "say which letters to %s: give their ids, a filter or --all", d.verb)
+	}
+	c, letters, err := op.letters(ctx, f)
+	if err != nil {
+		return err
+	}
+	for _, id := range f.IDs {
+		if !op.IsSet("limit") && !slices.ContainsFunc(letters, func(l admin.Letter) bool { return l.ID == id }) {
+			return fmt.Errorf("nothing was done: consumer %s has no dead letter %s that matches; it may have been redriven or discarded", c.Name(), id)
+		}
+	}
+	report := disposalReport{Consumer: c.Name(), Action: d.verb, DryRun: op.Bool("dry-run"), Matched: len(letters)}
+	what := admin.Count(len(letters), "dead letter") + " of " + c.Name()
+
+	if len(letters) > 0 && !op.Bool("json") && (report.DryRun || !op.Bool("yes")) {
+		preview(op.printer, letters)
+	}
+	if len(letters) > 0 && !report.DryRun {
+		if err := op.confirm(ctx, fmt.Sprintf(d.question, what)); err != nil {
+			return err
+		}
+		bar := progressBar{op: op, total: len(letters), shown: isTerminal(op.Root().ErrWriter)}
+		report.Tally, err = d.do(c, ctx, letters, admin.Pace{Rate: op.Float("rate"), Progress: bar.draw})
+		bar.erase()
+	}
+
+	switch {
+	case op.Bool("json"):
+		op.object(report)
+	case len(letters) == 0:
+		op.line("No dead letter matches; nothing was done.")
+	case report.DryRun:
+		op.line("This would %s %s.", d.verb, what)
+	case report.Gone > 0:
+		op.line("%s %d of %s; %d had gone already.", d.past, report.Done, what, report.Gone)
+	case report.Done < len(letters):
+		op.line("%s %d of %s.", d.past, report.Done, what)
+	default:
+		op.line("%s %s.", d.past, what)
+	}
+	if err != nil && ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
+	if err != nil {
+		return fmt.Errorf("%w; run the command again for the rest", err)
+	}
+	return nil
+}
+
+// preview shows what is about to be done, in a screenful.
+func preview(p *printer, letters []admin.Letter) {
+	const screenful = 15
+	if len(letters) <= screenful {
+		printLetters(p, letters)
+	} else {
+		causes := admin.Causes(letters)
+		printCauses(p, causes[:min(len(causes), screenful)])
+		if len(causes) > screenful {
+			p.line("and %s", admin.Count(len(causes)-screenful, "more cause"))
+		}
+	}
+	p.line("")
+}
+
+// progressBar redraws one line of the terminal.
+type progressBar struct {
+	op           *operation
+	total        int
+	shown        bool
+	began, drawn time.Time
+}
+
+func (b *progressBar) draw(t admin.Tally) {
+	const width = 30
+	if !b.shown || time.Since(b.drawn) < 100*time.Millisecond {
+		return
+	}
+	if b.drawn = time.Now(); b.began.IsZero() {
+		b.began = b.drawn
+	}
+	n := t.Done + t.Gone
+	left := time.Since(b.began) / time.Duration(n) * time.Duration(b.total-n)
+	_, _ = fmt.Fprintf(b.op.Root().ErrWriter, "\r[%-*s] %d/%d, %v left\x1b[K",
+		width, strings.Repeat("=", width*n/b.total), n, b.total, left.Round(time.Second))
+}
+
+func (b *progressBar) erase() {
+	if b.shown {
+		_, _ = fmt.Fprint(b.op.Root().ErrWriter, "\r\x1b[K")
+	}
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/onceflow/onceflow/internal/admin"
+	"github.com/onceflow/onceflow/internal/registry"
+)
+
+func statusCommand() *cli.Command {
+	return operate(&cli.Command{
+		Name:      "status",
+		Usage:     "Show how consumers stand, and what is stalling them",
+		ArgsUsage: "[CONSUMER]",
+		Description: `Without a name, it covers every consumer.
+
+Examples:
+  onceflow status --nats nats://localhost:4222 --store redis://localhost:6379
+  onceflow status orders --json
+  onceflow status orders --check || echo stalled`,
+		Flags: []cli.Flag{jsonFlag(), &cli.BoolFlag{Name: "check", Usage: "exit with 1 if anything is stalled"}},
+	}, arity{0, 1}, status)
+}
+
+func status(ctx context.Context, op *operation) error {
+	consumers, err := op.consumers(ctx)
+	if err != nil {
+		return err
+	}
+	if len(consumers) == 0 {
+		op.note("No consumer has run on this NATS account.")
+	}
+	statuses, stalled := make([]admin.Status, len(consumers)), len(consumers) == 0
+	for i, c := range consumers {
+		if statuses[i], err = c.Status(ctx); err != nil {
+			return err
+		}
+		stalled = stalled || len(statuses[i].Stalls) > 0
+		if op.Bool("json") {
+			op.object(statuses[i])
+		}
+	}
+	if !op.Bool("json") && len(statuses) > 0 {
+		printStatuses(op.printer, statuses)
+	}
+	if stalled && op.Bool("check") {
+		return cli.Exit("", exitFailure)
+	}
+	return nil
+}
+
+func printStatuses(p *printer, statuses []admin.Status) {
+	p.row("CONSUMER", "STREAM", "BACKLOG", "IN FLIGHT", "RETRYING", "PARKED", "OVERDUE", "TIMERS", "DEAD", "WORKERS")
+	for _, s := range statuses {
+		p.row(s.Consumer, s.Stream, s.Backlog, s.InFlight, s.Retrying, s.ParkedKeys, s.Overdue, s.Timers, s.DeadLetters, len(s.Workers))
+	}
+	if s := statuses[0]; len(statuses) == 1 && len(s.Workers) > 0 {
+		p.line("")
+		p.row("HOST", "PID", "STATE", "UP", "IN FLIGHT", "DONE", "DUPLICATES", "RETRIES", "DEAD", "BUILD")
+		for _, w := range s.Workers {
+			p.row(w.Host, w.PID, workerState(w), max(w.Seen.Sub(w.Started), 0).Round(time.Second), w.InFlight,
+				w.Outcomes["done"], w.Outcomes["duplicate"], w.Outcomes["retry"], w.Outcomes["dead"], w.Build)
+		}
+	}
+	p.line("")
+	for _, s := range statuses {
+		if len(s.Stalls) == 0 {
+			p.line("%s: Nothing is stalling it.", s.Consumer)
+		}
+		for _, stall := range s.Stalls {
+			p.line("%s: %s", s.Consumer, stall.Message)
+		}
+	}
+}
+
+func workerState(w registry.Worker) string {
+	switch {
+	case w.Trouble != "":
+		return "not ready"
+	case w.Standby:
+		return "standby"
+	default:
+		return "running"
+	}
+}
+
+func pauseCommand() *cli.Command {
+	return operate(&cli.Command{
+		Name:      "pause",
+		Usage:     "Stop deliveries, timers and redrives for all workers",
+		ArgsUsage: "CONSUMER",
+		Description: `Workers finish what they hold, and keep running. The pause is kept by the server
+(NATS 2.11 or later), so it outlasts their restarts.
+
+Examples:
+  onceflow pause orders
+  onceflow pause orders --for 10m`,
+		Flags: []cli.Flag{
+			jsonFlag(),
+			&cli.DurationFlag{Name: "for", Usage: "resume by itself after `DURATION`", HideDefault: true, Validator: positive[time.Duration]},
+		},
+	}, arity{1, 1}, func(ctx context.Context, op *operation) error {
+		c, err := op.consumer(ctx)
+		if err == nil {
+			err = c.Pause(ctx, op.Duration("for"))
+		}
+		if err != nil {
+			return err
+		}
+		end := fmt.Sprintf("until `onceflow resume %s`", c.Name())
+		if op.IsSet("for") {
+			end = fmt.Sprint("for ", op.Duration("for"))
+		}
+		printPause(op, c, true, "paused "+end)
+		return nil
+	})
+}
+
+func resumeCommand() *cli.Command {
+	return operate(&cli.Command{
+		Name:        "resume",
+		Usage:       "End a pause",
+		ArgsUsage:   "CONSUMER",
+		Description: "Example:\n  onceflow resume orders",
+		Flags:       []cli.Flag{jsonFlag()},
+	}, arity{1, 1}, func(ctx context.Context, op *operation) error {
+		c, err := op.consumer(ctx)
+		if err == nil {
+			err = c.Resume(ctx)
+		}
+		if err == nil {
+			printPause(op, c, false, "resumed")
+		}
+		return err
+	})
+}
+
+func printPause(op *operation, c *admin.Consumer, paused bool, words string) {
+	if !op.Bool("json") {
+		op.line("Consumer %s is %s.", c.Name(), words)
+		return
+	}
+	op.object(struct {
+		Consumer string `json:"consumer"`
+		Paused   bool   `json:"paused"`
+	}{c.Name(), paused})
+}
+
+func positive[N int | float64 | time.Duration](n N) error {
+	if n > 0 {
+		return nil
+	}
+	return fmt.Errorf("%v is not above zero", n)
+}

@@ -1,0 +1,157 @@
+// Package admin is what an operator can ask of a consumer and do to it, without
+// the user's code. The command line and the web page are two views of it.
+//
+// The JSON names of its types are the output of `onceflow --json`, and never change.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/internal/ownstream"
+	"github.com/onceflow/onceflow/internal/registry"
+	"github.com/onceflow/onceflow/internal/store"
+)
+
+// ErrNotFound matches the error for a consumer, key or dead letter that does not exist.
+var ErrNotFound = errors.New("not found")
+
+type notFoundError string
+
+func (e notFoundError) Error() string        { return string(e) }
+func (e notFoundError) Is(target error) bool { return target == ErrNotFound }
+
+func notFound(format string, args ...any) error { return notFoundError(fmt.Sprintf(format, args...)) }
+
+// Admin reaches the consumers of one NATS account and one store. It is safe for
+// concurrent use.
+type Admin struct {
+	js      jetstream.JetStream
+	backend store.Backend
+}
+
+// New returns an Admin. It does no I/O.
+func New(js jetstream.JetStream, s *idem.Store) *Admin {
+	return &Admin{js: js, backend: (*store.Handle)(s).Backend()}
+}
+
+// Names returns, sorted, the consumers that have ever run.
+func (a *Admin) Names(ctx context.Context) ([]string, error) {
+	var names []string
+	streams := a.js.StreamNames(ctx)
+	for stream := range streams.Name() {
+		if name, ok := ownstream.Consumer(stream); ok {
+			names = append(names, name)
+		}
+	}
+	if err := streams.Err(); err != nil {
+		return nil, fmt.Errorf("list the streams: %w", err)
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// Consumer is one consumer, as it was set up when it was looked up.
+type Consumer struct {
+	*Admin
+	name     string
+	own      *ownstream.Stream
+	registry registry.Registry
+	binding  registry.Binding // zero if the store does not know the consumer
+}
+
+// Consumer looks up a consumer. The error for an unknown name lists the known ones.
+func (a *Admin) Consumer(ctx context.Context, name string) (*Consumer, error) {
+	names, err := a.Names(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(names) == 0:
+		return nil, notFound("there is no consumer %.100q: none has run on this NATS account", name)
+	case !slices.Contains(names, name):
+		return nil, notFound("there is no consumer %.100q; there are: %s", name, strings.Join(names, ", "))
+	}
+	return a.open(ctx, name)
+}
+
+// Consumers looks up every consumer.
+func (a *Admin) Consumers(ctx context.Context) ([]*Consumer, error) {
+	names, err := a.Names(ctx)
+	consumers := make([]*Consumer, len(names))
+	for i := 0; i < len(names) && err == nil; i++ {
+		consumers[i], err = a.open(ctx, names[i])
+	}
+	if err != nil {
+		return nil, err
+	}
+	return consumers, nil
+}
+
+func (a *Admin) open(ctx context.Context, name string) (_ *Consumer, err error) {
+	c := &Consumer{Admin: a, name: name, registry: registry.Registry{Store: a.backend, Consumer: name}}
+	if c.own, err = ownstream.Open(ctx, a.js, name); err != nil {
+		return nil, err
+	}
+	if c.binding, err = c.registry.Binding(ctx); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Name is the consumer's name.
+func (c *Consumer) Name() string { return c.name }
+
+func (c *Consumer) ownName() string { return ownstream.Names(c.name).Stream() }
+
+// source returns the durable consumer on the user's stream, or nil if there is none.
+func (c *Consumer) source(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	if c.binding.Stream == "" {
+		return nil, nil
+	}
+	return c.durable(ctx, c.binding.Stream, c.binding.Durable)
+}
+
+// inbox returns the inbox's durable consumer, or nil if there is none.
+func (c *Consumer) inbox(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	return c.durable(ctx, c.ownName(), ownstream.InboxDurable)
+}
+
+func (a *Admin) durable(ctx context.Context, stream, name string) (*jetstream.ConsumerInfo, error) {
+	d, err := a.js.Consumer(ctx, stream, name)
+	switch {
+	case errors.Is(err, jetstream.ErrConsumerNotFound), errors.Is(err, jetstream.ErrStreamNotFound):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("look up durable consumer %s of stream %s: %w", name, stream, err)
+	}
+	return d.CachedInfo(), nil
+}
+
+// stream returns a stream's settings and state, or nil if there is no such stream.
+func (a *Admin) stream(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+	if name == "" {
+		return nil, nil
+	}
+	s, err := a.js.Stream(ctx, name)
+	switch {
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("look up stream %s: %w", name, err)
+	}
+	return s.CachedInfo(), nil
+}
+
+// Count says "1 key" or "2 keys".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}

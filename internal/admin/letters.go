@@ -1,0 +1,190 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/internal/ownstream"
+)
+
+// Letter is a dead letter without its message's header and data.
+type Letter struct {
+	ID        idgen.ID  `json:"id"`
+	Time      time.Time `json:"time"`
+	Consumer  string    `json:"consumer"`
+	Key       string    `json:"key"`
+	MessageID string    `json:"message_id"`
+	Stamp     idgen.ID  `json:"stamp"`
+	Error     string    `json:"error"`
+	Cause     string    `json:"cause"` // the ID of its Cause
+	Attempts  int       `json:"attempts"`
+	Build     string    `json:"build"`
+	Subject   string    `json:"subject"`
+	Timer     string    `json:"timer,omitempty"`
+	Blocking  bool      `json:"blocking"`
+	Position  Position  `json:"position"`
+
+	seq  uint64 // in onceflow's own stream
+	data []byte // only while it is being visited
+}
+
+// Position is where a message was stored.
+type Position struct {
+	Stream   string    `json:"stream"`
+	Sequence uint64    `json:"sequence"`
+	Stored   time.Time `json:"stored"`
+}
+
+func newLetter(l ownstream.Letter) *Letter {
+	return &Letter{
+		ID: l.ID, Time: l.Time, Consumer: l.Consumer, Key: l.Key, MessageID: l.MessageID, Stamp: l.Stamp,
+		Error: l.Error, Cause: causeID(Pattern(l.Error)), Attempts: l.Attempts, Build: l.Build,
+		Subject: l.Subject, Timer: l.Timer, Blocking: l.Blocking,
+		Position: Position{Stream: l.Stream, Sequence: l.Sequence, Stored: l.Stored},
+		seq:      l.Seq, data: l.Data,
+	}
+}
+
+// Filter chooses the dead letters that meet all its conditions. The zero Filter
+// chooses every one.
+type Filter struct {
+	IDs          []idgen.ID
+	Since, Until time.Time // of the letter; Until is excluded
+	Key          string
+	Error        string // part of the error, in any case
+	Cause        string // a Cause's ID
+	Build        string // part of the build
+}
+
+// IsZero reports whether the filter has no condition.
+func (f Filter) IsZero() bool {
+	return len(f.IDs) == 0 && f.Since.IsZero() && f.Until.IsZero() && f.Key+f.Error+f.Cause+f.Build == ""
+}
+
+func (f Filter) match(l *Letter) bool {
+	return (len(f.IDs) == 0 || slices.Contains(f.IDs, l.ID)) &&
+		!l.Time.Before(f.Since) && (f.Until.IsZero() || l.Time.Before(f.Until)) &&
+		(f.Key == "" || l.Key == asInJSON(f.Key)) &&
+		(f.Cause == "" || l.Cause == f.Cause) &&
+		(f.Error == "" || strings.Contains(strings.ToLower(l.Error), strings.ToLower(f.Error))) &&
+		strings.Contains(l.Build, f.Build)
+}
+
+// asInJSON replaces each byte that is not UTF-8, as a letter's head has it.
+func asInJSON(text string) string { return string([]rune(text)) }
+
+// Letters returns the dead letters that the filter chooses, in the order in which
+// their messages were stored.
+func (c *Consumer) Letters(ctx context.Context, f Filter) ([]Letter, error) {
+	letters, err := c.collect(ctx, f.match)
+	if err != nil {
+		return nil, err
+	}
+	source, err := c.stream(ctx, c.binding.Stream)
+	if err != nil {
+		return nil, err
+	}
+	var created time.Time
+	if source != nil {
+		created = source.Created
+	}
+	sortByPosition(letters, c.binding.Stream, created)
+	return letters, nil
+}
+
+func (c *Consumer) collect(ctx context.Context, keep func(*Letter) bool) ([]Letter, error) {
+	letters := []Letter{}
+	err := c.scan(ctx, func(l *Letter) bool {
+		if keep(l) {
+			l.data = nil
+			letters = append(letters, *l)
+		}
+		return true
+	})
+	return letters, err
+}
+
+// sortByPosition orders by stored time, which alone compares timers and the messages
+// of earlier incarnations of the stream. Among the messages of the present one the
+// sequence decides, since a server's clock can step back.
+func sortByPosition(letters []Letter, stream string, created time.Time) {
+	bySequence := func(a, b Letter) int { return cmp.Compare(a.Position.Sequence, b.Position.Sequence) }
+	slices.SortStableFunc(letters, func(a, b Letter) int {
+		return cmp.Or(a.Position.Stored.Compare(b.Position.Stored), bySequence(a, b))
+	})
+	var places []int
+	var present []Letter
+	for i, l := range letters {
+		if l.Position.Stream == stream && !l.Position.Stored.Before(created) {
+			places, present = append(places, i), append(present, l)
+		}
+	}
+	slices.SortStableFunc(present, bySequence)
+	for i, place := range places {
+		letters[place] = present[i]
+	}
+}
+
+// Content is bytes for people and for JSON: text if they are UTF-8.
+type Content struct {
+	Text   string `json:"data,omitempty"`
+	Binary []byte `json:"data_base64,omitempty"`
+}
+
+func newContent(data []byte) Content {
+	if utf8.Valid(data) {
+		return Content{Text: string(data)}
+	}
+	return Content{Binary: data}
+}
+
+// Bytes returns the content exactly.
+func (c Content) Bytes() []byte { return append([]byte(c.Text), c.Binary...) }
+
+// WholeLetter is a dead letter with its message.
+type WholeLetter struct {
+	Letter
+	Header nats.Header `json:"header,omitempty"`
+	Content
+}
+
+// Letter returns one dead letter, whole.
+func (c *Consumer) Letter(ctx context.Context, id idgen.ID) (WholeLetter, error) {
+	var found *Letter
+	err := c.scan(ctx, func(l *Letter) bool {
+		if l.ID == id {
+			found = l
+		}
+		return found == nil
+	})
+	if err != nil {
+		return WholeLetter{}, err
+	}
+	if found == nil {
+		return WholeLetter{}, c.noLetter(id)
+	}
+	stream, err := c.js.Stream(ctx, c.ownName())
+	if err != nil {
+		return WholeLetter{}, err
+	}
+	stored, err := reread(ctx, stream, found)
+	if errors.Is(err, errGone) {
+		return WholeLetter{}, c.noLetter(id)
+	}
+	if err == nil {
+		stored, err = c.own.Fill(ctx, stored)
+	}
+	return WholeLetter{Letter: *newLetter(stored), Header: stored.Header, Content: newContent(stored.Data)}, err
+}
+
+func (c *Consumer) noLetter(id idgen.ID) error {
+	return notFound("consumer %s has no dead letter %s; it may have been redriven or discarded", c.name, id)
+}

@@ -1,0 +1,187 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/onceflow/onceflow/internal/outbox"
+	"github.com/onceflow/onceflow/internal/ownstream"
+	"github.com/onceflow/onceflow/internal/registry"
+)
+
+// concurrency is how many letters are on their way at once.
+const concurrency = 32
+
+// Pace steers a redrive or a discard.
+type Pace struct {
+	// Rate is the most letters a second. Zero is no limit.
+	Rate float64
+	// Progress, if set, is called after each letter, by one goroutine at a time.
+	Progress func(Tally)
+}
+
+// Tally counts the letters that a redrive or a discard has dealt with.
+type Tally struct {
+	Done int `json:"done"`
+	// Gone were redriven or discarded by someone else, or by an interrupted run.
+	Gone int `json:"gone"`
+}
+
+// Redrive sends letters from Letters to the inbox and deletes them. A key's letters
+// go one after another, and the first failure stops all, so that none is overtaken.
+// It is safe to interrupt, to repeat, and to run twice at once.
+func (c *Consumer) Redrive(ctx context.Context, letters []Letter, pace Pace) (Tally, error) {
+	return c.each(ctx, letters, pace, c.redrive)
+}
+
+// Discard deletes letters from Letters for good, and frees the keys that they block.
+func (c *Consumer) Discard(ctx context.Context, letters []Letter, pace Pace) (Tally, error) {
+	return c.each(ctx, letters, pace, c.own.Discard)
+}
+
+func (c *Consumer) redrive(ctx context.Context, l ownstream.Letter) error {
+	if err := c.own.Redrive(ctx, l); !errors.Is(err, ownstream.ErrPartsGone) {
+		return err
+	}
+	// Either the parts have yet to be published, or a worker has dropped them after a
+	// redrive that was interrupted before it could delete the letter.
+	owed := false
+	err := c.scanOutbox(ctx, func(e *outbox.Entry, _ time.Time) {
+		owed = owed || strings.Contains(e.Subject, ".part."+l.ID.String()+".")
+	})
+	if err != nil {
+		return err
+	}
+	if owed {
+		return fmt.Errorf("parts of dead letter %s are still in the outbox; see `onceflow status %s`, and try again", l.ID, c.name)
+	}
+	if err := c.own.Redrive(ctx, l); !errors.Is(err, ownstream.ErrPartsGone) {
+		return err
+	}
+	if err := c.own.Discard(ctx, l); err != nil {
+		return err
+	}
+	return errGone
+}
+
+func (c *Consumer) each(ctx context.Context, letters []Letter, pace Pace, do func(context.Context, ownstream.Letter) error) (Tally, error) {
+	var (
+		mu    sync.Mutex
+		tally Tally
+	)
+	stream, err := c.js.Stream(ctx, c.ownName())
+	if err != nil {
+		return tally, err
+	}
+	// A letter without a key was unreadable, and may turn out to have any key.
+	keyless := c.binding.Keying == registry.Unkeyed
+	err = inKeyOrder(ctx, letters, keyless, pace.Rate, func(ctx context.Context, l *Letter) error {
+		stored, err := reread(ctx, stream, l)
+		if err == nil {
+			err = do(ctx, stored)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case err == nil:
+			tally.Done++
+		case errors.Is(err, errGone):
+			tally.Gone++
+		default:
+			return err
+		}
+		if pace.Progress != nil {
+			pace.Progress(tally)
+		}
+		return nil
+	})
+	return tally, err
+}
+
+// inKeyOrder calls do for each letter, once it has succeeded for the letters of the
+// same key before it. Unless keyless, a letter without a key runs alone.
+func inKeyOrder(ctx context.Context, letters []Letter, keyless bool, perSecond float64, do func(context.Context, *Letter) error) error {
+	limiter := rate.NewLimiter(rate.Inf, 1)
+	if perSecond > 0 {
+		limiter = rate.NewLimiter(rate.Limit(perSecond), 1+int(min(perSecond/50, concurrency)))
+	}
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(concurrency)
+	group.Go(func() error {
+		latest := map[string]chan struct{}{} // closed when a key's latest letter has succeeded
+		for i := range letters {
+			l := &letters[i]
+			if err := limiter.Wait(running); err != nil {
+				return err
+			}
+			if l.Key == "" && !keyless {
+				for key, succeeded := range latest {
+					if err := await(running, succeeded); err != nil {
+						return err
+					}
+					delete(latest, key)
+				}
+				if err := do(running, l); err != nil {
+					return err
+				}
+				continue
+			}
+			before, succeeded := latest[l.Key], make(chan struct{})
+			if latest[l.Key] = succeeded; l.Key == "" {
+				before = nil
+			}
+			group.Go(func() error {
+				err := await(running, before)
+				if err == nil {
+					err = do(running, l)
+				}
+				if err == nil {
+					close(succeeded)
+				}
+				return err
+			})
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// await waits for a channel to be closed, unless it is nil.
+func await(ctx context.Context, ch <-chan struct{}) error {
+	if ch == nil {
+		return nil
+	}
+	select {
+	case <-ch:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+var errGone = errors.New("the dead letter is gone")
+
+// reread fetches a letter again, since a listing keeps no message and may be old.
+func reread(ctx context.Context, stream jetstream.Stream, l *Letter) (ownstream.Letter, error) {
+	stored := ownstream.Letter{Seq: l.seq}
+	msg, err := stream.GetMsg(ctx, l.seq)
+	if err == nil {
+		err = json.Unmarshal(msg.Data, &stored)
+	}
+	switch {
+	case errors.Is(err, jetstream.ErrMsgNotFound), err == nil && stored.ID != l.ID:
+		return stored, errGone
+	case err != nil:
+		return stored, fmt.Errorf("read dead letter %s: %w", l.ID, err)
+	}
+	return stored, nil
+}

@@ -1,0 +1,213 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/internal/durable"
+	"github.com/onceflow/onceflow/internal/registry"
+)
+
+// Status is how a consumer stands, across all its workers.
+type Status struct {
+	Consumer string `json:"consumer"`
+	Stream   string `json:"stream"`
+	Durable  string `json:"durable"`
+	Ordered  bool   `json:"ordered"`
+	Paused   bool   `json:"paused"`
+
+	Backlog  int `json:"backlog"`
+	InFlight int `json:"in_flight"`
+	// Retrying is what the server counts as unacked and no live worker holds.
+	Retrying    int     `json:"retrying"`
+	ParkedKeys  int     `json:"parked_keys"`
+	Overdue     int     `json:"overdue"`
+	OutboxAge   float64 `json:"outbox_age_seconds"`
+	Timers      int     `json:"timers"`
+	DeadLetters int     `json:"dead_letters"`
+
+	Workers     []registry.Worker `json:"workers"`
+	BlockedKeys []string          `json:"blocked_keys"`
+	Stalls      []Stall           `json:"stalls"`
+}
+
+// Stall is one reason why a consumer, or part of its work, stands still.
+type Stall struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+func (s *Status) stall(code, format string, args ...any) {
+	s.Stalls = append(s.Stalls, Stall{Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+// Status asks NATS and the store how the consumer stands. Unlike a worker's stats,
+// it has an answer when the store or the durable consumer is gone.
+func (c *Consumer) Status(ctx context.Context) (s Status, err error) {
+	s = Status{
+		Consumer: c.name, Stream: c.binding.Stream, Durable: c.binding.Durable, Ordered: c.binding.Ordered,
+		Workers: []registry.Worker{}, BlockedKeys: []string{}, Stalls: []Stall{},
+	}
+	for _, step := range []func(context.Context, *Status) error{c.readWorkers, c.readFeeds, c.readOutbox, c.readLetters} {
+		if err := step(ctx, &s); err != nil {
+			return s, fmt.Errorf("read the status of consumer %s: %w", c.name, err)
+		}
+	}
+	return s, nil
+}
+
+func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
+	// After a loss no worker can run, so that is the first thing to say.
+	lost, err := c.storeLost(ctx)
+	if err != nil {
+		return err
+	}
+	if lost {
+		s.stall("store_lost", "The store is not the one that this consumer has used, and workers refuse to run on it. "+
+			"Check --store; if its data is gone for good, run `onceflow accept-loss %s`.", c.name)
+	}
+	workers, err := c.registry.Workers(ctx)
+	if err != nil {
+		return err
+	}
+	s.Workers = append(s.Workers, workers...)
+	if len(workers) == 0 && !lost {
+		s.stall("no_workers", "No worker is running.")
+	}
+	if len(workers) > 0 && !slices.ContainsFunc(workers, func(w registry.Worker) bool { return !w.Standby }) {
+		s.stall("no_owner", "Every worker is standing by. One takes over when the last owner's lease (%v) has run out.", c.binding.Lease)
+	}
+	for _, w := range workers {
+		s.InFlight += w.InFlight
+		s.BlockedKeys = append(s.BlockedKeys, w.BlockedKeys...)
+		who := fmt.Sprintf("The worker on %s (pid %d)", w.Host, w.PID)
+		if w.Trouble != "" {
+			s.stall("worker_trouble", "%s is not ready: %s.", who, w.Trouble)
+		}
+		if w.Full && w.HeldBack > w.InFlight/2 {
+			s.stall("worker_full", "%s has stopped pulling: it is full, and %d of its messages wait behind a retry, "+
+				"an unsent emit or a dead letter of their key.", who, w.HeldBack)
+		}
+		if w.AwaitingNewerCode {
+			s.stall("newer_code", "%s runs version %d, and puts off messages that need newer code. Deploy version %d.",
+				who, w.Version, max(c.binding.Version, w.Version+1))
+		}
+	}
+	return nil
+}
+
+func (c *Consumer) readFeeds(ctx context.Context, s *Status) error {
+	source, err := c.source(ctx)
+	if err != nil {
+		return err
+	}
+	inbox, err := c.inbox(ctx)
+	if err != nil {
+		return err
+	}
+	if source == nil && s.Stream != "" {
+		s.stall("no_durable", "Stream %s or its durable consumer %s does not exist. "+
+			"A worker creates the durable consumer, but not the stream.", s.Stream, s.Durable)
+	}
+	unacked := 0
+	for _, feed := range []*jetstream.ConsumerInfo{source, inbox} {
+		if feed == nil {
+			continue
+		}
+		s.Backlog += int(feed.NumPending)
+		unacked += feed.NumAckPending
+		if feed.Paused && !s.Paused {
+			s.Paused = true
+			s.stall("paused", "The consumer is paused%s. Run `onceflow resume %s`.", pausedFor(feed), c.name)
+		}
+		if durable.Stalled(feed) {
+			s.stall("max_ack_pending", "Durable consumer %s has reached its MaxAckPending of %d, so nothing new is delivered. "+
+				"Raise it, or cure what keeps those messages retrying.", feed.Name, feed.Config.MaxAckPending)
+		}
+	}
+	// Heartbeats are up to a second older than the server's count.
+	s.InFlight = min(s.InFlight, unacked)
+	s.Retrying = unacked - s.InFlight
+
+	idle, err := c.lapse(ctx, source)
+	if idle > 0 {
+		s.stall("lapsed", "Deliveries have been unacked for longer than tokens are kept, and workers refuse to start. "+
+			"Run `onceflow accept-loss %s`.", c.name)
+	}
+	return err
+}
+
+func pausedFor(feed *jetstream.ConsumerInfo) string {
+	if feed.PauseRemaining > forever/2 {
+		return ""
+	}
+	return fmt.Sprint(" for another ", feed.PauseRemaining.Round(time.Second))
+}
+
+func (c *Consumer) readOutbox(ctx context.Context, s *Status) (err error) {
+	if s.Timers, s.ParkedKeys, err = c.backend.CountTimers(ctx, c.name); err != nil {
+		return err
+	}
+	overdue, age, err := c.backend.Overdue(ctx, c.name, c.binding.Lease)
+	if s.Overdue, s.OutboxAge = overdue, age.Seconds(); err != nil || overdue == 0 {
+		return err
+	}
+	why := "no worker reports an error, so a sweep should publish them soon"
+	if len(s.Workers) == 0 {
+		why = "there is no worker to publish them"
+	}
+	for _, w := range s.Workers {
+		if w.OutboxError != "" {
+			why = w.OutboxError
+		}
+	}
+	s.stall("overdue_outbox", "The outbox has %s, the oldest from %v ago: %s.", Count(overdue, "overdue message"), age.Round(time.Second), why)
+	return nil
+}
+
+// maxBlockedKeys bounds the keys that a status names.
+const maxBlockedKeys = 20
+
+func (c *Consumer) readLetters(ctx context.Context, s *Status) (err error) {
+	if s.DeadLetters, err = c.own.CountLetters(ctx); err != nil {
+		return err
+	}
+	// A worker knows of a blocked key only while further messages wait behind it.
+	if c.binding.Ordered && s.DeadLetters > 0 {
+		err := c.scan(ctx, func(l *Letter) bool {
+			if l.Blocking {
+				s.BlockedKeys = append(s.BlockedKeys, l.Key)
+			}
+			return len(s.BlockedKeys) < maxBlockedKeys
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if len(s.BlockedKeys) == 0 {
+		return nil
+	}
+	more := len(s.BlockedKeys) >= maxBlockedKeys
+	slices.Sort(s.BlockedKeys)
+	s.BlockedKeys = slices.Compact(s.BlockedKeys)
+
+	var quoted []string
+	for _, key := range s.BlockedKeys[:min(len(s.BlockedKeys), 5)] {
+		quoted = append(quoted, strconv.Quote(key))
+	}
+	what := "key " + strings.Join(quoted, ", ")
+	if more || len(quoted) < len(s.BlockedKeys) {
+		what += " and perhaps more"
+	}
+	if c.binding.Keying == registry.WholeStream {
+		what = "the whole stream"
+	}
+	s.stall("blocked_keys", "A dead letter holds back %s until it is redriven or discarded. See `onceflow dead list %s`.", what, c.name)
+	return nil
+}
