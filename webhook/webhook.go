@@ -1,0 +1,227 @@
+// Package webhook takes signed callbacks from payment providers into JetStream.
+//
+// The handler of [New] verifies a request, publishes it under the provider's
+// delivery id, and gives the provider's success reply only once a stream has
+// stored it. Otherwise the provider sends it again. So a callback is in the stream
+// at least once, and a consumer of that stream gives it its effect exactly once.
+//
+// [Stripe], [WeChatPay], [Alipay] and [Standard] make a [Provider]. For another
+// scheme, write a [Verifier].
+//
+// A retry can come days later and with other bytes, so give the consumer a
+// fingerprint that leaves out what varies: see consumer.WithFingerprint.
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/internal/outbox"
+)
+
+// Callback is a request that has been verified.
+type Callback struct {
+	// ID is the provider's delivery id: any text that is the same on every retry.
+	ID string
+	// Data is what the stream stores.
+	Data []byte
+}
+
+// Verifier returns the callback in a request, or an error unless the request comes
+// from the provider, is meant for this account and is fresh at now. The error's
+// text is logged and sent to the caller, so it must hold no secret. A Verifier is
+// called concurrently.
+type Verifier func(header http.Header, body []byte, now time.Time) (Callback, error)
+
+// Provider is a sender of callbacks.
+type Provider struct {
+	// Name scopes delivery ids, so that providers can share a stream.
+	Name   string
+	Verify Verifier
+	// Reply is the text that the provider expects with status 200, if any.
+	Reply string
+}
+
+// Config configures a handler. Only Subject is required.
+type Config struct {
+	// Subject is where callbacks are published. A stream must take it.
+	Subject string
+	// KeepChanged adds a digest of the callback to its Nats-Msg-Id. The stream then
+	// drops only exact repeats, and a delivery id that is reused for other content
+	// reaches the consumer. Set it if the consumer takes ids from the content.
+	KeepChanged bool
+
+	// MaxBody is the largest request body, in bytes. The default is 512 KiB. Keep it
+	// below the NATS server's max_payload.
+	MaxBody int64
+	// ReadTimeout is how long the body may take to arrive. The default is 10 seconds.
+	// Middleware that wraps the http.ResponseWriter must offer Unwrap for it to hold.
+	// The time for the headers is http.Server.ReadHeaderTimeout.
+	ReadTimeout time.Duration
+	// PublishTimeout is how long the stream may take to store a callback. The default
+	// is 3 seconds, inside the 5 that WeChat Pay waits.
+	PublishTimeout time.Duration
+
+	// Logger is told of each refusal and failure. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+func (c Config) withDefaults() Config {
+	c.MaxBody = cmp.Or(c.MaxBody, 512<<10)
+	c.ReadTimeout = cmp.Or(c.ReadTimeout, 10*time.Second)
+	c.PublishTimeout = cmp.Or(c.PublishTimeout, 3*time.Second)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}
+
+func (c Config) validate() error {
+	if err := outbox.CheckSubject(c.Subject, false); err != nil {
+		return fmt.Errorf("Config.Subject %q: %w", c.Subject, err)
+	}
+	switch {
+	case c.MaxBody < 0:
+		return errors.New("Config.MaxBody is negative")
+	case c.ReadTimeout < 0:
+		return errors.New("Config.ReadTimeout is negative")
+	case c.PublishTimeout < 0:
+		return errors.New("Config.PublishTimeout is negative")
+	}
+	return nil
+}
+
+// New returns the handler for one provider's callbacks. It does no I/O. The handler
+// answers:
+//
+//	200  stored, now or by an earlier delivery
+//	400  forged, stale, meant for another account, or unreadable
+//	405  not a POST
+//	408  the body took longer than Config.ReadTimeout
+//	413  the body is larger than Config.MaxBody
+//	503  not known to be stored: the stream is absent, full, slow or out of reach
+//
+// A message's Nats-Msg-Id is the provider's name, a colon and the delivery id, both
+// query-escaped. A very long id is replaced by its SHA-256.
+func New(js jetstream.JetStream, p Provider, cfg Config) (http.Handler, error) {
+	switch {
+	case js == nil:
+		return nil, errors.New("webhook: the JetStream handle is nil")
+	case p.Name == "":
+		return nil, errors.New("webhook: Provider.Name is empty")
+	case p.Verify == nil:
+		return nil, errors.New("webhook: Provider.Verify is nil")
+	}
+	cfg = cfg.withDefaults()
+	if err := cfg.validate(); err != nil {
+		return nil, fmt.Errorf("webhook: %w", err)
+	}
+	return &handler{js: js, provider: p, cfg: cfg, log: cfg.Logger.With("provider", p.Name)}, nil
+}
+
+type handler struct {
+	js       jetstream.JetStream
+	provider Provider
+	cfg      Config
+	log      *slog.Logger
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	callback, status, err := h.receive(w, r)
+	if err != nil {
+		h.log.Warn("callback refused", "status", status, "remote", r.RemoteAddr, "error", err)
+		http.Error(w, err.Error(), status)
+		return
+	}
+	if err := h.publish(r.Context(), callback); err != nil {
+		h.log.Error("callback not stored, and left to the provider's retry; check that a stream takes the subject and has room",
+			"subject", h.cfg.Subject, "id", h.messageID(callback), "error", err)
+		http.Error(w, "the callback could not be stored; send it again", http.StatusServiceUnavailable)
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_, _ = io.WriteString(w, h.provider.Reply) // a provider that misses the reply retries
+}
+
+// receive reads and verifies a request. An error comes with the status to answer.
+func (h *handler) receive(w http.ResponseWriter, r *http.Request) (Callback, int, error) {
+	// After a refusal the deadline stays, and bounds the server's draining of the body.
+	conn := http.NewResponseController(w)
+	_ = conn.SetReadDeadline(time.Now().Add(h.cfg.ReadTimeout))
+	if r.Method != http.MethodPost {
+		w.Header().Set("Allow", http.MethodPost)
+		return Callback{}, http.StatusMethodNotAllowed, errors.New("a callback is a POST")
+	}
+	body, err := h.read(w, r)
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		w.Header().Set("Connection", "close")
+		return Callback{}, http.StatusRequestEntityTooLarge, fmt.Errorf("the body is above the limit of %d bytes", h.cfg.MaxBody)
+	}
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return Callback{}, http.StatusRequestTimeout, fmt.Errorf("the body did not arrive within %v", h.cfg.ReadTimeout)
+	case err != nil:
+		return Callback{}, http.StatusBadRequest, errors.New("the body was cut short")
+	}
+	_ = conn.SetReadDeadline(time.Time{}) // or its passing would cancel the request's context
+
+	callback, err := h.provider.Verify(r.Header, body, time.Now())
+	if err == nil && callback.ID == "" {
+		err = errors.New("the callback has no delivery id")
+	}
+	return callback, http.StatusBadRequest, err
+}
+
+func (h *handler) read(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if r.ContentLength > h.cfg.MaxBody {
+		return nil, &http.MaxBytesError{Limit: h.cfg.MaxBody}
+	}
+	return io.ReadAll(http.MaxBytesReader(w, r.Body, h.cfg.MaxBody))
+}
+
+func (h *handler) publish(ctx context.Context, c Callback) error {
+	ctx, cancel := context.WithTimeout(ctx, h.cfg.PublishTimeout)
+	defer cancel()
+	msg := &nats.Msg{Subject: h.cfg.Subject, Data: c.Data, Header: nats.Header{jetstream.MsgIDHeader: {h.messageID(c)}}}
+	for {
+		_, err := h.js.PublishMsg(ctx, msg)
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); !ok || refusal.ErrorCode != sameIDInFlight {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+// sameIDInFlight is a replicated stream's answer while it is still storing another
+// delivery of the same callback, which may yet fail.
+const sameIDInFlight jetstream.ErrorCode = 10158
+
+// maxID is the longest escaped delivery id that a header carries as it is.
+const maxID = 256
+
+// messageID gives different deliveries different ids. Escaping sees to that: NATS
+// trims a header's value and replaces its line breaks.
+func (h *handler) messageID(c Callback) string {
+	id := url.QueryEscape(c.ID)
+	if len(id) > maxID {
+		id = fmt.Sprintf("#%x", sha256.Sum256([]byte(c.ID)))
+	}
+	if h.cfg.KeepChanged {
+		id = fmt.Sprintf("%s:%x", id, sha256.Sum256(c.Data))
+	}
+	return url.QueryEscape(h.provider.Name) + ":" + id
+}
