@@ -1,0 +1,77 @@
+# Example Prometheus rules for onceflow consumers. Add the file to rule_files, and fit
+# the thresholds to your traffic. docs/telemetry.md describes the metrics.
+#
+# Every worker reports the gauges of the whole consumer, hence max and not sum. When all
+# workers are gone, so are their series: alert on Prometheus's own `up` as well.
+groups:
+  - name: onceflow
+    rules:
+      - alert: OnceflowNoWorkerReady
+        expr: max by (consumer) (onceflow_ready) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker of {{ $labels.consumer }} is ready"
+          description: "Messages wait in the stream. The workers' logs say whether NATS or the store is away."
+
+      - alert: OnceflowStalled
+        expr: |
+          max by (consumer) (onceflow_backlog_messages + onceflow_unsettled_messages) > 0
+          and sum by (consumer) (rate(onceflow_deliveries_total{outcome=~"done|duplicate|dead"}[5m])) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.consumer }} has messages and settles none"
+          description: "`onceflow status` says what is stalling it."
+
+      - alert: OnceflowOutboxOverdue
+        expr: max by (consumer) (onceflow_outbox_age_seconds) > 120
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.consumer }} cannot publish what it has emitted"
+          description: "The messages are kept in the outbox. Usually no stream takes their subject, or the stream is full."
+
+      - alert: OnceflowDeadLetters
+        expr: max by (consumer) (onceflow_dead_letters) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.consumer }} has {{ $value }} dead letters"
+          description: "See `onceflow dead list {{ $labels.consumer }}`, then redrive or discard them."
+
+      - alert: OnceflowHandlerFailing
+        expr: |
+          sum by (consumer) (rate(onceflow_deliveries_total{outcome="retry"}[5m]))
+          / sum by (consumer) (rate(onceflow_deliveries_total[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a tenth of the deliveries to {{ $labels.consumer }} fail"
+          description: "They become dead letters after their last attempt. The workers' logs have the errors."
+
+      - alert: OnceflowBacklogGrowing
+        expr: |
+          max by (consumer) (onceflow_backlog_messages) > 10000
+          and max by (consumer) (deriv(onceflow_backlog_messages[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.consumer }} is falling behind"
+          description: "If the handler's time dominates, add workers or raise Concurrency; otherwise look at the store."
+
+      - alert: OnceflowSlowCommits
+        expr: histogram_quantile(0.99, sum by (consumer, le) (rate(onceflow_commit_duration_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Commits of {{ $labels.consumer }} take over a second"
+          description: "The store is overloaded, or waits for its disk or its replicas."
+
+      - alert: OnceflowStatsUnreadable
+        expr: max by (consumer) (onceflow_stats_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No worker can read the stats of {{ $labels.consumer }}"
+          description: "Until one can, the alerts on backlog, outbox and dead letters cannot fire."

@@ -1,0 +1,42 @@
+# For `promtool test rules`: each alert fires for a consumer with its trouble, and none
+# for the healthy one.
+rule_files: [../../../deploy/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'onceflow_ready{consumer="healthy",instance="a"}', values: 1x30}
+      - {series: 'onceflow_ready{consumer="healthy",instance="b"}', values: 0x30}
+      - {series: 'onceflow_stats_up{consumer="healthy"}', values: 1x30}
+      - {series: 'onceflow_backlog_messages{consumer="healthy"}', values: 90000-1000x30}
+      - {series: 'onceflow_unsettled_messages{consumer="healthy"}', values: 50x30}
+      - {series: 'onceflow_outbox_age_seconds{consumer="healthy"}', values: 0x30}
+      - {series: 'onceflow_dead_letters{consumer="healthy"}', values: 0x30}
+      - {series: 'onceflow_deliveries_total{consumer="healthy",outcome="done"}', values: 0+1000x30}
+      - {series: 'onceflow_deliveries_total{consumer="healthy",outcome="retry"}', values: 0+5x30}
+      - {series: 'onceflow_commit_duration_seconds_bucket{consumer="healthy",le="0.1"}', values: 0+9x30}
+      - {series: 'onceflow_commit_duration_seconds_bucket{consumer="healthy",le="+Inf"}', values: 0+9x30}
+
+      - {series: 'onceflow_ready{consumer="down"}', values: 0x30}
+      - {series: 'onceflow_stats_up{consumer="down"}', values: 0x30}
+
+      - {series: 'onceflow_backlog_messages{consumer="sick"}', values: 20000+100x30}
+      - {series: 'onceflow_unsettled_messages{consumer="sick"}', values: 50x30}
+      - {series: 'onceflow_outbox_age_seconds{consumer="sick"}', values: 0+60x30}
+      - {series: 'onceflow_dead_letters{consumer="sick"}', values: 3x30}
+      - {series: 'onceflow_deliveries_total{consumer="sick",outcome="done"}', values: 7x30}
+      - {series: 'onceflow_deliveries_total{consumer="sick",outcome="retry"}', values: 0+5x30}
+      - {series: 'onceflow_commit_duration_seconds_bucket{consumer="sick",le="1"}', values: 0x30}
+      - {series: 'onceflow_commit_duration_seconds_bucket{consumer="sick",le="5"}', values: 0+9x30}
+      - {series: 'onceflow_commit_duration_seconds_bucket{consumer="sick",le="+Inf"}', values: 0+9x30}
+    promql_expr_test:
+      - expr: count by (alertname, consumer) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="OnceflowNoWorkerReady",consumer="down"}', value: 1}
+          - {labels: '{alertname="OnceflowStatsUnreadable",consumer="down"}', value: 1}
+          - {labels: '{alertname="OnceflowStalled",consumer="sick"}', value: 1}
+          - {labels: '{alertname="OnceflowOutboxOverdue",consumer="sick"}', value: 1}
+          - {labels: '{alertname="OnceflowDeadLetters",consumer="sick"}', value: 1}
+          - {labels: '{alertname="OnceflowHandlerFailing",consumer="sick"}', value: 1}
+          - {labels: '{alertname="OnceflowBacklogGrowing",consumer="sick"}', value: 1}
+          - {labels: '{alertname="OnceflowSlowCommits",consumer="sick"}', value: 1}
