@@ -17,10 +17,13 @@ import (
 func commands() []*cli.Command {
 	return []*cli.Command{
 		statusCommand(),
+		explainCommand(),
 		deadCommand(),
 		pauseCommand(),
 		resumeCommand(),
+		doctorCommand(),
 		acceptLossCommand(),
+		uiCommand(),
 		idCommand(),
 		ukeyCommand(),
 	}

@@ -1,0 +1,241 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/internal/envelope"
+	"github.com/onceflow/onceflow/internal/limit"
+	"github.com/onceflow/onceflow/internal/machine"
+	"github.com/onceflow/onceflow/internal/outbox"
+	"github.com/onceflow/onceflow/internal/registry"
+)
+
+// Explanation is all that is known of one key.
+type Explanation struct {
+	Consumer string  `json:"consumer"`
+	Key      string  `json:"key"`
+	Entity   *Entity `json:"entity"` // nil if the key has none
+
+	Timeline []Moment `json:"timeline"`
+	// Truncated says that the entity's history is full, and may have dropped its oldest.
+	Truncated bool     `json:"truncated"`
+	Parked    []Parked `json:"parked"`
+	Timers    []Timer  `json:"timers"`
+	Unsent    []Unsent `json:"unsent"`
+	Letters   []Letter `json:"dead_letters"`
+}
+
+// Entity is a key's state.
+type Entity struct {
+	State     string    `json:"state,omitempty"` // of its machine
+	Number    idgen.ID  `json:"number"`
+	Version   int64     `json:"version"`
+	Schema    uint32    `json:"schema"`
+	Expires   time.Time `json:"expires,omitzero"`
+	BlockedBy idgen.ID  `json:"blocked_by,omitempty"` // a dead letter
+	Content
+}
+
+// Moment is one line of a timeline: what a machine made of an event, or a dead letter.
+type Moment struct {
+	Time      time.Time       `json:"time"`
+	Event     string          `json:"event"`
+	Outcome   machine.Outcome `json:"outcome"`
+	MessageID string          `json:"message_id"`
+	Stamp     idgen.ID        `json:"stamp"`
+	From      string          `json:"from,omitempty"`
+	To        string          `json:"to,omitempty"`
+	Emitted   []string        `json:"emitted,omitempty"`
+	Note      string          `json:"note,omitempty"`
+	Letter    idgen.ID        `json:"dead_letter,omitempty"` // while the letter exists
+}
+
+// Parked is an event that waits for its turn.
+type Parked struct {
+	Event     string    `json:"event"`
+	Fact      string    `json:"fact,omitempty"`
+	MessageID string    `json:"message_id"`
+	Deadline  time.Time `json:"deadline"`
+	WaitsFor  string    `json:"waits_for"`
+}
+
+// Timer is a timer that is set.
+type Timer struct {
+	Name string    `json:"name"`
+	Due  time.Time `json:"due"`
+}
+
+// Unsent is an emitted message that is still in the outbox.
+type Unsent struct {
+	ID        idgen.ID  `json:"id"`
+	Subject   string    `json:"subject"`
+	Committed time.Time `json:"committed"`
+}
+
+// Diagram returns the consumer's state machine, or nil if it has none.
+func (c *Consumer) Diagram(ctx context.Context) (*machine.Diagram, error) {
+	stored, err := c.registry.Diagram(ctx)
+	if err != nil || stored == nil {
+		return nil, err
+	}
+	var d *machine.Diagram
+	if err := json.Unmarshal(stored, &d); err != nil {
+		return nil, fmt.Errorf("read the diagram of consumer %s: %w", c.name, err)
+	}
+	return d, nil
+}
+
+// Explain gathers what is known of a key or, if no entity has that key, of the
+// entity with that number. For a consumer without keys it takes a message's id.
+func (c *Consumer) Explain(ctx context.Context, key string) (*Explanation, error) {
+	if key == "" || len(key) > limit.Key {
+		return nil, notFound("a key has from 1 to %d bytes, and this has %d", limit.Key, len(key))
+	}
+	e := &Explanation{Consumer: c.name, Key: key, Timeline: []Moment{}, Parked: []Parked{}, Timers: []Timer{}, Unsent: []Unsent{}}
+	if err := c.explainEntity(ctx, e); err != nil {
+		return nil, fmt.Errorf("read the entity %q: %w", key, err)
+	}
+	err := c.scanOutbox(ctx, func(entry *outbox.Entry, committed time.Time) {
+		if entry.Key == e.Key {
+			e.Unsent = append(e.Unsent, Unsent{ID: idgen.ID(entry.ID), Subject: entry.Subject, Committed: committed})
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortStableFunc(e.Unsent, func(a, b Unsent) int { return a.Committed.Compare(b.Committed) })
+
+	spelt := asInJSON(e.Key)
+	e.Letters, err = c.collect(ctx, func(l *Letter) bool {
+		return l.Key == spelt || l.Key == "" && (l.MessageID == spelt || mentions(l.data, e.Key))
+	})
+	if err != nil {
+		return nil, err
+	}
+	if e.Entity == nil && len(e.Letters)+len(e.Unsent) == 0 {
+		return nil, c.nothingKnown(ctx, key)
+	}
+	e.addLetters()
+	return e, nil
+}
+
+func (c *Consumer) nothingKnown(ctx context.Context, key string) error {
+	switch lost, err := c.storeLost(ctx); {
+	case err != nil:
+		return err
+	case lost:
+		return notFound("nothing is known of %q, but this is not the store that consumer %s has used; check --store", key, c.name)
+	case c.binding.Keying != registry.Keyed:
+		return notFound("consumer %s has no keys, and no dead letter of a message %q", c.name, key)
+	}
+	return notFound("consumer %s has no entity, dead letter or unsent message for %q; "+
+		"its messages may not have been handled yet, or its entity has expired", c.name, key)
+}
+
+func (c *Consumer) explainEntity(ctx context.Context, e *Explanation) error {
+	stored, body, err := envelope.Load(ctx, c.backend, c.name, e.Key)
+	if number, notNumber := idgen.Parse(e.Key); err == nil && stored.Version == 0 && notNumber == nil {
+		var key string
+		if key, err = c.backend.KeyOf(ctx, c.name, int64(number)); err == nil && key != "" {
+			e.Key = key
+			stored, body, err = envelope.Load(ctx, c.backend, c.name, key)
+		}
+	}
+	if err != nil || stored.Version == 0 {
+		return err
+	}
+	ledger, err := machine.Decode(body.Machine)
+	if err != nil {
+		return err
+	}
+	e.Entity = &Entity{
+		State: ledger.State, Number: idgen.ID(stored.Number), Version: stored.Version, Schema: stored.Schema,
+		Expires: body.Expires.UTC(), BlockedBy: idgen.ID(body.Blocked), Content: newContent(body.Data),
+	}
+	for _, t := range body.Timers {
+		if t.Name != envelope.ParkingTimer { // it shows as the parked events' deadline
+			e.Timers = append(e.Timers, Timer{Name: t.Name, Due: t.Due.UTC()})
+		}
+	}
+	slices.SortStableFunc(e.Timers, func(a, b Timer) int { return a.Due.Compare(b.Due) })
+
+	history, err := ledger.History()
+	if err != nil {
+		return err
+	}
+	e.Truncated = len(history) >= limit.History
+	for _, r := range history {
+		e.Timeline = append(e.Timeline, Moment{
+			Time: r.Time.UTC(), Event: r.Event, Outcome: r.Outcome, MessageID: r.MessageID, Stamp: r.Stamp,
+			From: r.From, To: r.To, Emitted: r.Emitted, Note: r.Note,
+		})
+	}
+	diagram, err := c.Diagram(ctx)
+	for _, p := range ledger.Parked {
+		e.Parked = append(e.Parked, Parked{
+			Event: p.Event, Fact: p.Fact, MessageID: p.Meta.ID, Deadline: p.Deadline.UTC(), WaitsFor: waitsFor(diagram, ledger.State, p.Event),
+		})
+	}
+	return err
+}
+
+// addLetters links each dead letter to its line of the history, or gives it a line.
+func (e *Explanation) addLetters() {
+	recorded := map[idgen.ID]int{} // the latest death of each message
+	for i, m := range e.Timeline {
+		if m.Outcome == machine.Dead {
+			recorded[m.Stamp] = i
+		}
+	}
+	var added []Moment
+	for _, l := range e.Letters {
+		if i, ok := recorded[l.Stamp]; ok && e.Timeline[i].Letter == 0 {
+			e.Timeline[i].Letter, e.Timeline[i].Note = l.ID, l.Error
+			continue
+		}
+		m := Moment{Time: l.Time, Event: l.Subject, Outcome: machine.Dead, MessageID: l.MessageID, Stamp: l.Stamp, Note: l.Error, Letter: l.ID}
+		if l.Timer != "" {
+			m.Event = l.Timer
+		}
+		if l.Key == "" && l.MessageID != e.Key {
+			m.Note = "has no key, but mentions this one: " + l.Error
+		}
+		added = append(added, m)
+	}
+	// The history keeps its own order, whatever its times say.
+	slices.SortStableFunc(added, func(a, b Moment) int { return a.Time.Compare(b.Time) })
+	merged := make([]Moment, 0, len(e.Timeline)+len(added))
+	for _, m := range e.Timeline {
+		for len(added) > 0 && added[0].Time.Truncate(time.Millisecond).Before(m.Time) {
+			merged, added = append(merged, added[0]), added[1:]
+		}
+		merged = append(merged, m)
+	}
+	e.Timeline = append(merged, added...)
+}
+
+// mentions reports whether data holds the key, other than as part of a longer word.
+func mentions(data []byte, key string) bool {
+	inWord := func(i int) bool {
+		return i >= 0 && i < len(data) && strings.IndexByte(wordBytes, data[i]) >= 0
+	}
+	for from := 0; ; {
+		i := bytes.Index(data[from:], []byte(key))
+		if i < 0 {
+			return false
+		}
+		if i += from; !inWord(i-1) && !inWord(i+len(key)) {
+			return true
+		}
+		from = i + 1
+	}
+}
+
+const wordBytes = "-_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"

@@ -1,0 +1,107 @@
+// Package ui serves the operator's web page: the files of folder page, and package
+// admin as JSON.
+package ui
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/admin"
+)
+
+const (
+	// DefaultAddr is where the page is served unless told otherwise.
+	DefaultAddr = "127.0.0.1:8470"
+	// TokenVariable is the environment variable that commands read Config.Token from.
+	TokenVariable = "ONCEFLOW_UI_TOKEN" //nolint:gosec // a name, not a secret
+
+	minToken = 16
+)
+
+// Config configures the server. The zero value serves on DefaultAddr.
+type Config struct {
+	Addr string
+	// Hosts is the names, besides localhost, Addr's and IP addresses, that a request
+	// may have in its Host header.
+	Hosts []string
+	// Token is what every call of the API must present. If it is empty, a server that
+	// can be reached from other machines makes one up.
+	Token string
+	// ReadOnly refuses whatever would change something.
+	ReadOnly bool
+}
+
+// Server is a page that has its address.
+type Server struct {
+	listener net.Listener
+	handler  http.Handler
+	url      string
+}
+
+// Listen takes the address. The caller must then call Serve, which releases it.
+func Listen(ctx context.Context, a *admin.Admin, cfg Config) (*Server, error) {
+	cfg.Addr, cfg.Token = cmp.Or(cfg.Addr, DefaultAddr), strings.TrimSpace(cfg.Token)
+	if cfg.Token != "" && (len(cfg.Token) < minToken || strings.ContainsFunc(cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' })) {
+		return nil, fmt.Errorf("$%s must have at least %d ASCII characters, and no spaces", TokenVariable, minToken)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Addr)
+	if err != nil {
+		return nil, fmt.Errorf("serve the page: %w; choose another address", err)
+	}
+	addr, err := netip.ParseAddrPort(listener.Addr().String())
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	g, link := newGuard(cfg, addr)
+	return &Server{listener: listener, handler: g.protect(routes(a, cfg.ReadOnly)), url: link}, nil
+}
+
+// newGuard returns the guard for a server that listens on addr, and the link to its page.
+func newGuard(cfg Config, addr netip.AddrPort) (g guard, link string) {
+	g = guard{token: cfg.Token, hosts: []string{"localhost", hostName(cfg.Addr)}, local: addr.Addr().IsLoopback() && len(cfg.Hosts) == 0}
+	for _, host := range cfg.Hosts {
+		g.hosts = append(g.hosts, hostName(host))
+	}
+	if addr.Addr().IsUnspecified() {
+		addr = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port())
+	}
+	link = "http://" + addr.String() + "/"
+	if g.token == "" && !g.local {
+		g.token = rand.Text()
+		link += "#token=" + g.token // a fragment is sent to no server, so it reaches no log
+	}
+	return g, link
+}
+
+// URL is the link to the page. It holds the token if Listen made one up.
+func (s *Server) URL() string { return s.url }
+
+// Serve answers requests until ctx ends, which also interrupts a redrive.
+func (s *Server) Serve(ctx context.Context) error {
+	server := &http.Server{
+		Handler: s.handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+	}
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(s.listener) }()
+	select {
+	case err := <-served:
+		return fmt.Errorf("serve the page: %w", err)
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	if server.Shutdown(grace) != nil { // browsers keep spare connections open
+		_ = server.Close()
+	}
+	<-served
+	return nil
+}
