@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"os"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/urfave/cli/v3"
@@ -13,6 +14,7 @@ import (
 	"github.com/onceflow/onceflow/consumer"
 	"github.com/onceflow/onceflow/internal/connect"
 	"github.com/onceflow/onceflow/internal/order"
+	"github.com/onceflow/onceflow/telemetry/prommetrics"
 )
 
 func runCommand() *cli.Command {
@@ -37,6 +39,7 @@ SIGINT a worker finishes what it holds and exits 0.
 				Name: "public-url", Sources: env("public-url"),
 				Usage: "`URL` at which customers reach --http; gives each notification a link to URL/r/REF",
 			},
+			trustedProxiesFlag(),
 		},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			if cmd.Args().Present() {
@@ -59,6 +62,10 @@ func run(ctx context.Context, cmd *cli.Command) (err error) {
 		return err
 	}
 	cfg, err := orderConfig(cmd)
+	if err != nil {
+		return err
+	}
+	providers, err := openProviders(os.LookupEnv)
 	if err != nil {
 		return err
 	}
@@ -87,8 +94,13 @@ func run(ctx context.Context, cmd *cli.Command) (err error) {
 		return err
 	}
 
+	metrics, err := prommetrics.New(prommetrics.Config{})
+	if err != nil {
+		return err
+	}
 	settings := consumer.Config{
 		Lease: cmd.Duration("lease"), Ordered: cmd.Bool("ordered"), Concurrency: cmd.Int("concurrency"), Logger: logger,
+		Hooks: []consumer.Hooks{metrics.Hooks(cfg.Namespace.Consumer())},
 	}
 	worker, err := orders.Consumer(nats.JS, settings)
 	if err != nil {
@@ -96,7 +108,16 @@ func run(ctx context.Context, cmd *cli.Command) (err error) {
 	}
 	consumers := []*consumer.Consumer{worker}
 	mux := http.NewServeMux()
+	paymentWorkers, err := payments{providers, cfg, cmd.Int("replicas")}.open(ctx, mux, nats.JS, store.Store, settings)
+	if err != nil {
+		return err
+	}
+	consumers = append(consumers, paymentWorkers...)
+	routeStatus(mux, cmd, orders, logger)
 
+	for _, c := range consumers {
+		metrics.Watch(c)
+	}
 	mux.HandleFunc("GET /healthz", healthz)
 	mux.Handle("GET /readyz", readyz(consumers))
 	mux.Handle("GET /metrics", promhttp.Handler())

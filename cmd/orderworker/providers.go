@@ -1,0 +1,141 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/onceflow/onceflow/webhook"
+)
+
+// providers lists the routes under /webhooks/. Their settings have no flags, since
+// every local user can read a command line.
+var providers = []struct {
+	name string
+	open func(*settings) (webhook.Provider, error)
+}{
+	{"stripe", func(s *settings) (webhook.Provider, error) {
+		return webhook.Stripe(webhook.StripeConfig{Secrets: s.secrets("SECRET"), Accounts: splitList(s.get("ACCOUNTS"))})
+	}},
+	{"wechatpay", func(s *settings) (webhook.Provider, error) {
+		cfg := webhook.WeChatPayConfig{
+			MerchantID: s.need("MCHID"), AppIDs: splitList(s.get("APPID")), APIv3Keys: s.secrets("APIV3_KEY"),
+		}
+		if certificates := s.get("CERTIFICATE"); certificates != "" {
+			cfg.Certificates = []string{certificates}
+		}
+		if s.get("PUBLIC_KEY") != "" || s.get("PUBLIC_KEY_ID") != "" {
+			cfg.PublicKeys = map[string]string{s.need("PUBLIC_KEY_ID"): s.need("PUBLIC_KEY")}
+		} else if cfg.Certificates == nil {
+			s.missing = append(s.missing, s.prefix+"CERTIFICATE or "+s.prefix+"PUBLIC_KEY")
+		}
+		return webhook.WeChatPay(cfg)
+	}},
+	{"alipay", func(s *settings) (webhook.Provider, error) {
+		return webhook.Alipay(webhook.AlipayConfig{
+			AppIDs: splitList(s.need("APP_ID")), SellerID: s.get("SELLER_ID"), PublicKeys: []string{s.need("PUBLIC_KEY")},
+		})
+	}},
+	{standardProvider, func(s *settings) (webhook.Provider, error) {
+		return webhook.Standard(webhook.StandardConfig{Secrets: s.secrets("SECRET")})
+	}},
+}
+
+// standardProvider sends order events, and not payment callbacks.
+const standardProvider = "standard"
+
+// openProviders returns the providers that the environment mentions. One that is
+// mentioned must be complete: a secret that is set but empty is an error.
+func openProviders(lookup func(string) (string, bool)) (open []webhook.Provider, err error) {
+	for _, p := range providers {
+		s := &settings{prefix: "ONCEFLOW_" + strings.ToUpper(p.name) + "_", lookup: lookup}
+		switch provider, err := p.open(s); {
+		case s.err != nil:
+			return nil, s.err
+		case !s.mentioned:
+		case len(s.missing) > 0:
+			return nil, fmt.Errorf("/webhooks/%s also needs %s, each as a value or as a file with _FILE after the name",
+				p.name, strings.Join(s.missing, ", and "))
+		case err != nil:
+			return nil, fmt.Errorf("check %s*: %w", s.prefix, err)
+		default:
+			open = append(open, provider)
+		}
+	}
+	return open, nil
+}
+
+// settings reads one provider's variables, each from NAME or the file of NAME_FILE.
+type settings struct {
+	prefix string
+	lookup func(string) (string, bool)
+
+	mentioned bool
+	missing   []string
+	err       error // the first
+}
+
+func (s *settings) need(name string) string {
+	value := s.get(name)
+	if value == "" {
+		s.missing = append(s.missing, s.prefix+name)
+	}
+	return value
+}
+
+// secrets reads a list. A stray word in it must not become a secret that opens the route.
+func (s *settings) secrets(name string) []string {
+	const shortest = 8
+	list := splitList(s.need(name))
+	if i := slices.IndexFunc(list, func(secret string) bool { return len(secret) < shortest }); i >= 0 {
+		s.err = cmp.Or(s.err, fmt.Errorf("%s%s: entry %d is too short to be a secret; a comment begins with #", s.prefix, name, i+1))
+	}
+	return list
+}
+
+func (s *settings) get(name string) string {
+	value, err := s.read(s.prefix + name)
+	s.err = cmp.Or(s.err, err)
+	return value
+}
+
+var comment = regexp.MustCompile(`(?m)(^|[ \t])#.*`)
+
+func (s *settings) read(name string) (string, error) {
+	value, direct := s.lookup(name)
+	path, inFile := s.lookup(name + "_FILE")
+	s.mentioned = s.mentioned || direct || inFile
+	switch {
+	case direct && inFile:
+		return "", fmt.Errorf("set %s or %s_FILE, not both", name, name)
+	case inFile:
+		name += "_FILE"
+		var err error
+		if value, err = readSmallFile(path, 256<<10); err != nil {
+			if failure, ok := errors.AsType[*os.PathError](err); ok {
+				err = failure.Err // the path may be a secret in the wrong variable
+			}
+			return "", fmt.Errorf("read the file that %s names: %w", name, err)
+		}
+	case !direct:
+		return "", nil
+	}
+	value = strings.ReplaceAll(value, "\ufeff", "")
+	switch value = strings.TrimSpace(comment.ReplaceAllString(value, "")); {
+	case value == "":
+		return "", fmt.Errorf("%s is set but holds nothing; give it a value, or unset it", name)
+	case strings.ContainsRune(value, 0):
+		return "", fmt.Errorf("%s is not UTF-8 text; if the file is UTF-16, save it again as UTF-8", name)
+	}
+	return value, nil
+}
+
+// splitList splits at commas and white space.
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
