@@ -67,7 +67,7 @@ type Config struct {
 	// 15 seconds, and the least 250 milliseconds.
 	Lease time.Duration
 	// Retention is how long a producer's duplicate is recognised. The default is
-	// seven days, and the least one second.
+	// seven days. Tokens are kept for four leases at least, whatever it says.
 	Retention time.Duration
 	// DrainTimeout is how long Run waits for handlers once its context has ended,
 	// before it cancels theirs. The default is 20 seconds.

@@ -3,12 +3,16 @@ package consumer_test
 import (
 	"context"
 	"fmt"
+	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/registry"
 	"github.com/onceflow/onceflow/internal/rig"
 	"github.com/onceflow/onceflow/internal/store"
@@ -24,6 +28,16 @@ func runToEnd(r *rig.Rig, cfg consumer.Config) {
 	w.Stop()
 }
 
+// briefTokens is a real store whose tokens expire sooner than any Config allows.
+type briefTokens struct{ store.Backend }
+
+func (b briefTokens) Commit(ctx context.Context, c *store.Commit) error {
+	c.Retention = 500 * time.Millisecond
+	return b.Backend.Commit(ctx, c)
+}
+
+func shortenTokens(r *rig.Rig) { r.Store = (*idem.Store)(store.Wrap(briefTokens{r.Backend()})) }
+
 func awaitExpiry(r *rig.Rig, ids ...string) {
 	r.T.Helper()
 	for _, id := range ids {
@@ -36,7 +50,7 @@ func awaitExpiry(r *rig.Rig, ids ...string) {
 func TestAReplayAfterTokensExpiredHasNoEffect(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r *rig.Rig) {
 		cfg := r.Config()
-		cfg.Retention = time.Second
+		shortenTokens(r)
 		values, ids := events(120, 1)
 		r.Publish(values[:100]...)
 		runToEnd(r, cfg)
@@ -64,7 +78,7 @@ func TestALateStartSettlesNothingBeforeIt(t *testing.T) {
 			values, ids := events(20, 1)
 			r.Publish(values...)
 			cfg := r.Config()
-			cfg.Retention = time.Second
+			shortenTokens(r)
 			fromTheStart := cfg
 			late(&cfg, r.Messages("IN")[10])
 			runToEnd(r, cfg)
@@ -154,17 +168,71 @@ func TestUnackedDeliveriesOlderThanTheirTokensStopTheWorker(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	cfg := r.Config()
-	cfg.Retention = time.Second
+	cfg.Lease, cfg.Retention = 500*time.Millisecond, 2*time.Second
 	r.Publish(event{ID: "a"})
 	w := start(r, cfg, func(context.Context, *msg) error { return consumer.Snooze(4 * time.Second) })
 	r.Await(consumer.Snoozed, 1)
 	w.Stop()
-	awaitStoreTime(r, time.Now().Add(5*time.Second))
+	awaitStoreTime(r, time.Now().Add(6*time.Second))
 
 	wantError(t, start(r, cfg, echo).Wait(), "longer than tokens are kept", "onceflow accept-loss test")
 	r.OK(registry.Registry{Store: r.Backend(), Consumer: rig.Name}.AcceptLapse(t.Context()))
 	runToEnd(r, cfg)
 	wantOut(t, r, "a")
+}
+
+func TestAnAckWaitsOutAnOutageAndSparesANamesake(t *testing.T) {
+	t.Parallel()
+	for name, recreate := range map[string]bool{"same stream": false, "recreated stream": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t)
+			away := new(gatedDialer)
+			conn, js := r.NATS.Connect(t, nats.SetCustomDialer(away))
+			r.Publish(event{ID: "old"})
+			running, release := make(chan struct{}, 2), make(chan struct{})
+			w := r.Start(consumer.New(js, r.Store, r.Config(), func(context.Context, *msg) error {
+				running <- struct{}{}
+				<-release
+				return nil
+			}, byID))
+			rig.Receive(t, running)
+			away.shut.Store(true)
+			r.OK(conn.ForceReconnect())
+			close(release)
+			r.Await(consumer.Done, 1)
+
+			if !recreate {
+				away.shut.Store(false)
+				r.Settle(w) // which would time out, had it to wait for a redelivery
+				return
+			}
+			// Another worker has the namesake's first message, and has not committed it.
+			durable := rig.Must(r.JS.Consumer(t.Context(), "IN", rig.Name))(t).CachedInfo().Config
+			r.OK(r.JS.DeleteStream(t.Context(), "IN"))
+			r.CreateStream(jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}})
+			r.Publish(event{ID: "new"})
+			other := rig.Must(r.JS.CreateConsumer(t.Context(), "IN", durable))(t)
+			rig.Must(other.Next())(t)
+			away.shut.Store(false)
+			r.Publish(event{ID: "later"})
+			r.Await(consumer.Done, 2)
+			w.Stop()
+			if info := rig.Must(other.Info(t.Context()))(t); info.AckFloor.Stream != 0 {
+				t.Error("an ack for the deleted stream settled a message of its namesake")
+			}
+		})
+	}
+}
+
+// gatedDialer keeps a connection away from its server while it is shut.
+type gatedDialer struct{ shut atomic.Bool }
+
+func (d *gatedDialer) Dial(network, address string) (net.Conn, error) {
+	if d.shut.Load() {
+		return nil, net.ErrClosed
+	}
+	return net.Dial(network, address)
 }
 
 func TestAStoreThatForgotStopsTheWorker(t *testing.T) {

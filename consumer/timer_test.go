@@ -50,6 +50,7 @@ func TestTimersFireOnceUnlessCancelledOrReplaced(t *testing.T) {
 		r.Publish(event{"open", "cancelled", 1}, event{"pay", "cancelled", 0},
 			event{"open", "replaced", 1}, event{"extend", "replaced", 0}, event{"open", "fires", 700})
 		startKeyed(r, r.Config(), handle)
+		r.Await(consumer.Done, 5) // in order, before a second worker joins the race to fire
 		w := startKeyed(r, r.Config(), handle)
 		r.Await(consumer.Done, 6)
 		r.Settle(w)

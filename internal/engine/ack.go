@@ -45,7 +45,9 @@ func (s *session) settle(turns []*turn, c *store.Commit, began time.Time) {
 	if lost != nil {
 		s.cfg.Logger.Warn("leases were lost, so their handlers' effects are dropped", "keys", len(lost))
 		// This worker lives, so the messages did not kill it. At worst they run alone.
-		_ = s.backend.Forgive(s.work, s.cfg.Name, lost)
+		ctx, cancel := s.bound(s.work)
+		_ = s.backend.Forgive(ctx, s.cfg.Name, lost)
+		cancel()
 	}
 	s.lanes.end(turns)
 	// A nak comes last, or the redelivery could be taken for a copy of what is held.
@@ -74,19 +76,8 @@ func (s *session) postpone(t *turn, it *item) (nak bool) {
 	return it.left
 }
 
-// mayAck is true for a short while after the server has confirmed that the durable
-// consumer is still the same. An ack is not fenced: one for a deleted stream would
-// settle the message with that sequence in its namesake. Leaving one out costs only
-// a redelivery.
-func (s *session) mayAck() bool { return !s.gone.Load() && s.ackUntil.Left() > 0 }
-
-// ackWindow is how long that while is.
-const ackWindow = 3 * time.Second
-
 func (s *session) ack(d *delivery, outcome handling.Outcome, cause error) {
-	if s.mayAck() {
-		_ = d.msg.Ack()
-	}
+	s.acks.send(answer{msg: d.msg})
 	if d.parts {
 		ctx, cancel := context.WithTimeout(s.work, farewell)
 		defer cancel()
@@ -96,9 +87,7 @@ func (s *session) ack(d *delivery, outcome handling.Outcome, cause error) {
 }
 
 func (s *session) nak(d *delivery, wait time.Duration) {
-	if s.mayAck() {
-		_ = d.msg.NakWithDelay(wait) // without it, the message comes again after a lease
-	}
+	s.acks.send(answer{msg: d.msg, nak: true, wait: wait})
 }
 
 // report tells the log and the hooks about an outcome.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/onceflow/onceflow/idgen"
@@ -33,11 +34,11 @@ func (s *session) claim() {
 			}
 			groups = append(groups, store.ClaimGroup{Key: t.lane.key, Tokens: tokens[first:len(tokens):len(tokens)]})
 		}
-		c := store.Claim{Scope: s.scope, Fence: store.Nonce(), Lease: s.cfg.Lease, Retention: s.cfg.Retention, Alone: turns[0].alone, Groups: groups}
+		c := store.Claim{Scope: s.scope, Fence: store.Nonce(), Lease: s.cfg.Lease, Retention: s.retention(), Alone: turns[0].alone, Groups: groups}
 
 		var began time.Time
 		err := s.retry(s.work, s.intake, taskClaim, func(ctx context.Context) error {
-			if err := s.stamp(tokens); err != nil {
+			if err := errors.Join(s.checkLapse(), s.stamp(tokens)); err != nil {
 				return err
 			}
 			began = time.Now()

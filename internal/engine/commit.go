@@ -55,7 +55,7 @@ func (s *session) newCommit(turns []*turn, groups []store.CommitGroup, tokens []
 		groups = append(groups, store.CommitGroup{Key: t.lane.key, Fence: t.fence, Tokens: tokens[first:len(tokens):len(tokens)]})
 		t.Effects(&groups[len(groups)-1])
 	}
-	return store.Commit{Scope: s.scope, Nonce: store.Nonce(), Lease: s.cfg.Lease, Retention: s.cfg.Retention, Groups: groups}
+	return store.Commit{Scope: s.scope, Nonce: store.Nonce(), Lease: s.cfg.Lease, Retention: s.retention(), Groups: groups}
 }
 
 // commitQueue is the turns that wait for a commit.

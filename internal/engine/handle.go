@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/handling"
@@ -86,9 +87,13 @@ func (s *session) commitInTx(t *turn, tx store.Tx) error {
 	probe.At(probe.Handled)
 	turns, began := []*turn{t}, time.Now()
 	c := s.newCommit(turns, nil, nil)
-	switch err := tx.Commit(s.work, &c); {
-	case incurable(err), err != nil && s.work.Err() != nil:
+	ctx, cancel := s.bound(s.work)
+	defer cancel()
+	switch err := tx.Commit(ctx, &c); {
+	case incurable(err):
 		s.fail(err)
+	case err != nil && ctx.Err() != nil:
+		s.fail(fmt.Errorf("%w: the fate of a handler's transaction is unknown: %w", errRestart, err))
 	case err != nil:
 		return err
 	default:

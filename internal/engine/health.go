@@ -114,9 +114,18 @@ func incurable(err error) bool {
 	return false
 }
 
+// callTimeout bounds every call to the store, since a connection can go silent.
+func (e *Engine) callTimeout() time.Duration {
+	return min(max(e.cfg.Lease, 10*time.Second), time.Minute)
+}
+
+func (e *Engine) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, e.callTimeout())
+}
+
 // try makes one call, bounded in time, and reports how it went.
 func (e *Engine) try(ctx context.Context, task string, call func(context.Context) error) error {
-	bounded, cancel := context.WithTimeout(ctx, max(e.cfg.Lease, 10*time.Second))
+	bounded, cancel := e.bound(ctx)
 	defer cancel()
 	err := call(bounded)
 	if ctx.Err() == nil && !incurable(err) {

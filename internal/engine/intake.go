@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -17,9 +16,6 @@ const (
 	// maxOverdue is how many overdue outbox entries slow the intake to a trickle.
 	maxOverdue = 10_000
 	trickle    = 50
-	// pullGrace is how long a stopping worker waits for the end of its last pull. What
-	// is on the wire after that waits for a lease.
-	pullGrace = 50 * time.Millisecond
 )
 
 var errGap = fmt.Errorf("%w: a delivery of the ordered consumer went astray", errRestart)
@@ -27,13 +23,6 @@ var errGap = fmt.Errorf("%w: a delivery of the ordered consumer went astray", er
 // pull asks a feed for as many messages as there is room for, so that none waits in
 // a buffer while its ack deadline runs.
 func (s *session) pull(f *feed) {
-	pulls, cancel := context.WithCancel(s.work)
-	defer cancel()
-	grace := time.AfterFunc(time.Hour, cancel)
-	grace.Stop()
-	defer grace.Stop()
-	defer context.AfterFunc(s.intake, func() { grace.Reset(pullGrace) })()
-
 	in := intake{session: s, feed: f}
 	for {
 		n := s.lanes.awaitRoom(f == s.inbox)
@@ -47,7 +36,7 @@ func (s *session) pull(f *feed) {
 			n = min(n, trickle)
 			sleep(s.intake, s.tick())
 		}
-		switch err := in.fetch(pulls, n); {
+		switch err := in.fetch(n); {
 		case errors.Is(err, jetstream.ErrConsumerDeleted):
 			s.fail(errGone)
 		case incurable(err):
@@ -61,7 +50,7 @@ func (s *session) pull(f *feed) {
 
 // mayPull is false while messages would be better off with another worker.
 func (s *session) mayPull() bool {
-	return s.connection() == nil && s.health.failingFor(taskClaim, taskCommit) == 0 &&
+	return s.acks.confirmed() && s.health.failingFor(taskClaim, taskCommit) == 0 &&
 		(!s.cfg.Ordered || s.ownedUntil.Left() > 0)
 }
 
@@ -85,18 +74,11 @@ type intake struct {
 	batch      []*delivery
 }
 
-// expiring gives a pull its expiry without cutting it off at that time, when the
-// server's last messages may still be on their way.
-type expiring struct {
-	context.Context
-	at time.Time
-}
-
-func (e expiring) Deadline() (time.Time, bool) { return e.at, true }
-
-func (in *intake) fetch(ctx context.Context, n int) error {
-	// A frozen worker's pull goes on taking messages until it expires.
-	expiry, bytes := min(in.cfg.Lease/2, 2*time.Second), max(pullBytes, in.MaxPayload()+8<<10)
+// fetch makes one pull. It is short, and never cut off: a stopping worker waits for
+// its end, or what was on the wire would wait for a lease, and a frozen worker's pull
+// takes messages until it expires.
+func (in *intake) fetch(n int) error {
+	expiry, bytes := in.tick(), max(pullBytes, in.MaxPayload()+8<<10)
 	limits := &in.feed.config // zero for none
 	if limits.MaxRequestExpires > 0 {
 		expiry = min(expiry, limits.MaxRequestExpires)
@@ -107,7 +89,7 @@ func (in *intake) fetch(ctx context.Context, n int) error {
 	if limits.MaxRequestBatch > 0 {
 		n = min(n, limits.MaxRequestBatch)
 	}
-	batch, err := in.feed.consumer.Fetch(n, jetstream.FetchMaxBytes(bytes), jetstream.FetchContext(expiring{ctx, time.Now().Add(expiry)}))
+	batch, err := in.feed.consumer.Fetch(n, jetstream.FetchMaxBytes(bytes), jetstream.FetchMaxWait(expiry))
 	if err != nil {
 		return err
 	}
@@ -123,7 +105,7 @@ func (in *intake) fetch(ctx context.Context, n int) error {
 			in.batch = in.batch[:0]
 		}
 		if incurable(err) {
-			in.fail(err) // which also ends this pull
+			in.fail(err)
 		}
 	}
 	if err != nil {

@@ -19,7 +19,7 @@ import (
 // open sets up a session, waiting for NATS, for the store, and for its turn to own
 // an ordered consumer.
 func (w *worker) open(ctx context.Context) (*session, error) {
-	s := &session{worker: w}
+	s := &session{worker: w, acks: ackGate{conn: w.js.Conn()}}
 	for stoodBy := false; ; stoodBy = true {
 		if err := w.retry(ctx, ctx, "start", s.bind); err != nil {
 			return nil, err
@@ -122,7 +122,7 @@ func (s *session) bindSource(ctx context.Context) error {
 	}
 	binding := registry.Binding{
 		Stream: spec.Stream, Filter: spec.Filter(found), Keying: registry.Unkeyed, Version: s.cfg.Version,
-		Durable: spec.Name, Ordered: s.cfg.Ordered, Lease: s.cfg.Lease, Retention: s.cfg.Retention,
+		Durable: spec.Name, Ordered: s.cfg.Ordered, Lease: s.cfg.Lease,
 	}
 	if s.cfg.Handler.Keyed {
 		binding.Keying = registry.Keyed
@@ -142,10 +142,11 @@ func (s *session) bindSource(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.source = newFeed(spec, consumer)
+	binding.Retention = s.retention()
 	if err := s.registry.Bind(ctx, binding); err != nil {
 		return err
 	}
-	s.source = newFeed(spec, consumer)
 
 	// The settled range is only as good as the pairing of stream and consumer.
 	again, err := s.js.Stream(ctx, spec.Stream)
@@ -155,11 +156,11 @@ func (s *session) bindSource(ctx context.Context) error {
 	if !again.CachedInfo().Created.Equal(s.streamCreated) {
 		return errors.New("the stream was recreated just now")
 	}
-	progress, err := s.registry.Resume(ctx, s.streamCreated, consumer.CachedInfo(), s.cfg.Retention)
+	progress, err := s.registry.Resume(ctx, s.streamCreated, consumer.CachedInfo(), s.retention())
 	if err != nil {
 		return err
 	}
-	s.noteProgress(progress)
+	s.noteProgress(progress, time.Now())
 
 	if !s.opened {
 		for _, f := range durable.Inspect(consumer.CachedInfo().Config) {

@@ -59,7 +59,7 @@ func (s *session) renewDeliveries(context.Context) error {
 		}
 	}
 	// If only this worker has lost the store, others should get its messages.
-	if !s.mayAck() || s.connection() != nil || s.health.failingFor(taskClaim, taskCommit) > s.cfg.Lease {
+	if !s.acks.confirmed() || s.health.failingFor(taskClaim, taskCommit) > s.cfg.Lease {
 		return nil
 	}
 	for _, d := range s.lanes.untouchedSince(time.Now().Add(-s.ackWait() / 4)) {

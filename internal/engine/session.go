@@ -45,9 +45,9 @@ type session struct {
 	settled    atomic.Pointer[durable.Settled]
 	sourceInfo atomic.Pointer[jetstream.ConsumerInfo]
 	overdue    atomic.Int64
-	gone       atomic.Bool // acks could settle another stream's messages
-	ackUntil   moment      // see mayAck
+	acks       ackGate
 	ownedUntil moment
+	reported   moment // when progress was last recorded
 }
 
 // run handles messages until ctx ends or the session fails, and then drains.
@@ -61,7 +61,9 @@ func (s *session) run(ctx context.Context) error {
 	s.lanes = newLanes(s.cfg.Concurrency)
 	s.claimed, s.finished = make(chan *turn, s.lanes.capacity()), newCommitQueue()
 
-	relayConfig := relay.Config{JetStream: s.js, Outbox: s.backend, Scope: s.cfg.Name, Lease: s.cfg.Lease, Logger: s.cfg.Logger}
+	relayConfig := relay.Config{
+		JetStream: s.js, Outbox: s.backend, Scope: s.cfg.Name, Lease: s.cfg.Lease, CallTimeout: s.callTimeout(), Logger: s.cfg.Logger,
+	}
 	if s.cfg.Ordered {
 		relayConfig.Paid = s.lanes.paid
 	}
@@ -117,7 +119,7 @@ func (s *session) run(ctx context.Context) error {
 // fail ends the session because of an error that trying again cannot cure.
 func (s *session) fail(err error) {
 	if errors.Is(err, errGone) {
-		s.gone.Store(true)
+		s.acks.shut.Store(true)
 	}
 	s.stop(err)
 	if errors.Is(err, store.ErrForgot) || errors.Is(err, store.ErrDeposed) {
@@ -172,16 +174,13 @@ func (s *session) leave(quiet bool) {
 		cancel()
 	}
 	s.relay.Close(ctx)
-	if s.work.Err() != nil || s.gone.Load() || s.connection() != nil || s.js.Conn().FlushWithContext(ctx) != nil {
-		return
-	}
-	// The server applies acks a moment after it has read them.
+	// The watch sends any acks that are late. The server applies them a moment after
+	// it has read them.
 	for range 10 {
-		info, err := s.source.info(ctx, s.js)
-		if err != nil {
+		if s.watch(ctx) != nil || s.js.Conn().FlushWithContext(ctx) != nil || s.work.Err() != nil {
 			return
 		}
-		if s.sourceInfo.Store(info); info.NumAckPending == 0 || !sleep(ctx, 10*time.Millisecond) {
+		if s.sourceInfo.Load().NumAckPending == 0 || !sleep(ctx, 10*time.Millisecond) {
 			break
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/onceflow/onceflow/internal/durable"
-	"github.com/onceflow/onceflow/internal/registry"
 )
 
 // startKeepers starts the tasks that protect what the session holds.
@@ -55,7 +54,7 @@ func (s *session) every(ctx context.Context, owner *sync.WaitGroup, interval tim
 // not always.
 func (s *session) watch(ctx context.Context) error {
 	if err := s.connection(); err != nil {
-		s.ackUntil.Store(origin) // the client would buffer acks, for any length of time
+		s.acks.doubt()
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, ackWindow)
@@ -68,12 +67,12 @@ func (s *session) watch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.ackUntil.Store(began.Add(ackWindow))
 	s.maxPayload.Store(s.js.Conn().MaxPayload())
 	if last := s.sourceInfo.Swap(info); durable.Stalled(info) && (last == nil || !durable.Stalled(last)) {
 		s.cfg.Logger.Warn("the durable consumer's MaxAckPending is reached, so no new messages are delivered",
 			"max_ack_pending", info.Config.MaxAckPending)
 	}
+	s.acks.confirm(began)
 	return nil
 }
 
@@ -90,21 +89,6 @@ func (s *session) checkStore(ctx context.Context) error {
 		s.cfg.Logger.Warn("slowing the intake, since too many emitted messages are overdue", "overdue", overdue, "error", s.relay.Failure())
 	}
 	return s.reportProgress(ctx)
-}
-
-func (s *session) reportProgress(ctx context.Context) error {
-	progress, err := s.registry.Report(ctx, s.streamCreated, s.sourceInfo.Load())
-	if err == nil {
-		s.noteProgress(progress)
-	}
-	return err
-}
-
-func (s *session) noteProgress(p registry.Progress) {
-	if !p.Stream.Equal(s.streamCreated) {
-		p = registry.Progress{}
-	}
-	s.settled.Store(&p.Settled)
 }
 
 func (s *session) trimInbox(ctx context.Context) error {

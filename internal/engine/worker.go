@@ -44,6 +44,8 @@ func (w *worker) MaxPayload() int          { return int(w.maxPayload.Load()) }
 func (w *worker) Backend() store.Backend   { return w.backend }
 
 func (w *worker) NewerCodeExists(ctx context.Context) (bool, error) {
+	ctx, cancel := w.bound(ctx)
+	defer cancel()
 	binding, err := w.registry.Binding(ctx)
 	return binding.Version > w.cfg.Version, err
 }
@@ -71,10 +73,14 @@ func (w *worker) startHeartbeat() (stop func()) {
 	}
 	var beating sync.WaitGroup
 	beating.Go(func() {
-		_ = w.registry.Prune(ctx)
-		for ok := true; ok; ok = sleep(ctx, time.Second) {
+		for first := true; first || sleep(ctx, time.Second); first = false {
+			ctx, cancel := w.bound(ctx)
+			if first {
+				_ = w.registry.Prune(ctx)
+			}
 			_ = w.registry.Beat(ctx, w.describeSelf(self))
 			describe(ctx)
+			cancel()
 		}
 	})
 	return func() {

@@ -17,8 +17,8 @@ type Progress struct {
 	Unacked bool      `json:"unacked"` // some deliveries were unacked then
 }
 
-// seenSlack covers the time between two reports of a running worker.
-const seenSlack = 3 * time.Second
+// SeenSlack covers the time between two reports of a running worker.
+const SeenSlack = 3 * time.Second
 
 // Progress returns the consumer's progress and the store's time.
 func (r Registry) Progress(ctx context.Context) (Progress, time.Time, error) {
@@ -47,7 +47,7 @@ func (p *Progress) Lapsed(now, stream time.Time, info *jetstream.ConsumerInfo, r
 	if !info.Created.Equal(p.Durable) { // the durable consumer that knew is gone
 		unacked = p.Unacked
 	}
-	return unacked && stream.Equal(p.Stream) && now.Sub(p.Seen) > retention+seenSlack
+	return unacked && stream.Equal(p.Stream) && now.Sub(p.Seen) > retention+SeenSlack
 }
 
 // Report records the durable consumer's state, on the stream created at the given time.

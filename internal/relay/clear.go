@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
@@ -15,17 +14,19 @@ const clearDelay = 20 * time.Millisecond
 
 // clearer deletes parcels that have been published.
 type clearer struct {
+	remove func([]store.ParcelID) error
+
 	mu            sync.Mutex
 	ids           []store.ParcelID
 	wake          chan struct{}
 	closing, done chan struct{}
 }
 
-func startClearer(ctx context.Context, outbox store.Outbox, scope string) *clearer {
-	c := &clearer{wake: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{})}
+func startClearer(remove func([]store.ParcelID) error) *clearer {
+	c := &clearer{remove: remove, wake: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{})}
 	go func() {
 		defer close(c.done)
-		defer c.flush(ctx, outbox, scope)
+		defer c.flush()
 		for delay := clearDelay; ; {
 			select {
 			case <-c.wake:
@@ -35,7 +36,7 @@ func startClearer(ctx context.Context, outbox store.Outbox, scope string) *clear
 			if !sleep(c.closing, delay) {
 				return
 			}
-			if delay = clearDelay; !c.flush(ctx, outbox, scope) {
+			if delay = clearDelay; !c.flush() {
 				delay = 10 * clearDelay
 			}
 		}
@@ -54,13 +55,13 @@ func (c *clearer) add(ids ...store.ParcelID) {
 }
 
 // flush reports whether it cleared everything. What it did not is tried again.
-func (c *clearer) flush(ctx context.Context, outbox store.Outbox, scope string) bool {
+func (c *clearer) flush() bool {
 	c.mu.Lock()
 	ids := c.ids
 	c.ids = nil
 	c.mu.Unlock()
 	for chunk := range slices.Chunk(ids, store.MaxBatch) {
-		if outbox.Clear(ctx, scope, chunk) != nil {
+		if c.remove(chunk) != nil {
 			c.add(ids...)
 			return false
 		}

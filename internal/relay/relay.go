@@ -27,7 +27,9 @@ type Config struct {
 	Outbox    store.Outbox
 	Scope     string
 	Lease     time.Duration
-	Logger    *slog.Logger
+	// CallTimeout bounds each call to the Outbox.
+	CallTimeout time.Duration
+	Logger      *slog.Logger
 	// Paid makes the relay ordered: it publishes a key's entries one after another,
 	// keeps what fails and tries it again, and calls Paid with the keys for which
 	// Owes has become false.
@@ -65,7 +67,11 @@ func New(cfg Config) (*Relay, error) {
 	}
 	r := &Relay{Config: cfg, publisher: publisher, weight: semaphore.NewWeighted(maxWeight), closing: make(chan struct{})}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.clearer = startClearer(r.ctx, cfg.Outbox, cfg.Scope)
+	r.clearer = startClearer(func(ids []store.ParcelID) error {
+		ctx, cancel := context.WithTimeout(r.ctx, r.CallTimeout)
+		defer cancel()
+		return r.Outbox.Clear(ctx, r.Scope, ids)
+	})
 	return r, nil
 }
 
@@ -181,7 +187,9 @@ func (r *Relay) settle(parcels []*parcel) (left []*parcel, wait time.Duration) {
 		}
 		left, wait = append(left, p), min(max(time.Since(p.created)/4, 100*time.Millisecond), r.Lease)
 		// If this fails, a sweep finds the whole parcel, and the stream what was sent.
-		_ = r.Outbox.Requeue(r.ctx, r.Scope, rest, wait)
+		ctx, cancel := context.WithTimeout(r.ctx, r.CallTimeout)
+		_ = r.Outbox.Requeue(ctx, r.Scope, rest, wait)
+		cancel()
 	}
 	return left, wait
 }

@@ -17,7 +17,9 @@ const sweepLimit = 256
 func (r *Relay) Sweep(ctx context.Context) error {
 	for {
 		began := time.Now()
-		stored, now, err := r.Outbox.Sweep(ctx, r.Scope, sweepLimit, r.Lease)
+		call, cancel := context.WithTimeout(ctx, r.CallTimeout)
+		stored, now, err := r.Outbox.Sweep(call, r.Scope, sweepLimit, r.Lease)
+		cancel()
 		if err != nil {
 			return fmt.Errorf("sweep the outbox: %w", err)
 		}
@@ -32,7 +34,9 @@ func (r *Relay) Sweep(ctx context.Context) error {
 func (r *Relay) Adopt(ctx context.Context) error {
 	for after := (store.ParcelID{}); ; {
 		began := time.Now()
-		stored, now, err := r.Outbox.Parcels(ctx, r.Scope, after, sweepLimit)
+		call, cancel := context.WithTimeout(ctx, r.CallTimeout)
+		stored, now, err := r.Outbox.Parcels(call, r.Scope, after, sweepLimit)
+		cancel()
 		if err != nil {
 			return fmt.Errorf("list the outbox: %w", err)
 		}

@@ -68,10 +68,17 @@ func Each(t *testing.T, test func(*testing.T, *Rig)) {
 func On(t *testing.T, s *idem.Store, configure ...func(*server.Options)) *Rig {
 	t.Helper()
 	r := &Rig{T: t, NATS: testenv.NATS(t, configure...), Store: s, outcomes: map[consumer.Outcome]int{}}
-	_, r.JS = r.NATS.Connect(t)
+	_, js := r.NATS.Connect(t)
+	r.Use(js)
+	return r
+}
+
+// Use moves the rig to another NATS server, and creates the streams there.
+func (r *Rig) Use(js jetstream.JetStream) {
+	r.T.Helper()
+	r.JS = js
 	r.CreateStream(jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}})
 	r.CreateStream(jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}})
-	return r
 }
 
 // Must returns a function that gives the value, or ends the test with the error.

@@ -1,0 +1,125 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/internal/rig"
+	"github.com/onceflow/onceflow/internal/store"
+	"github.com/onceflow/onceflow/internal/testenv"
+)
+
+// useEverything has workers on js make every kind of request that a worker can: for
+// timers, a dead letter in parts and its redrive, a search for old emits, a replay.
+func useEverything(t *testing.T, r *rig.Rig, js jetstream.JetStream, cfg consumer.Config) {
+	t.Helper()
+	r.CreateStream(jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, Duplicates: time.Second})
+	cfg.Lease, cfg.Subjects = 2*time.Second, []string{"in.test"}
+	run := func(s *idem.Store) *rig.Worker {
+		return r.Start(consumer.NewKeyed(js, s, cfg, byKey, func(ctx context.Context, m *msg, e *total) error {
+			if m.ID == "big" && !m.Redriven {
+				return consumer.Permanent(errors.New("bug"))
+			}
+			return errors.Join(deadline(ctx, m, e), m.Emit("out.x", []byte(m.Key)))
+		}, byID))
+	}
+	r.Publish(event{"open", "a", 1}, []byte(`{"ID":"big","Key":"b"}`+strings.Repeat(" ", 900_000)))
+	w := run((*idem.Store)(store.Wrap(neverClears{r.Backend()})))
+	letter := r.Letters(1)[0]
+	r.OK(r.Own().Redrive(t.Context(), letter))
+	testenv.Eventually(t, "the emits", func() bool { return len(r.Out()) >= 4 })
+	w.Stop()
+
+	awaitStoreTime(r, time.Now().Add(time.Second))
+	r.OK(r.JS.DeleteConsumer(t.Context(), "IN", rig.Name))
+	w = run(r.Store)
+	r.Settle(w)
+	w.Stop()
+	wantOut(t, r, "a", "a", "a expire", "b")
+}
+
+func TestTheDocumentedPermissionsSuffice(t *testing.T) {
+	t.Parallel()
+	page := string(rig.Must(os.ReadFile("../docs/nats.md"))(t))
+	page = strings.NewReplacer("billing", rig.Name, "ORDERS", "IN", "MAIL", "OUT", "mail.", "out.").Replace(page)
+	var publish []string
+	for _, line := range regexp.MustCompile(`(?m)^    "(.+)"$`).FindAllStringSubmatch(page, -1) {
+		publish = append(publish, line[1])
+	}
+	for name, ordered := range map[string]bool{"unordered": false, "ordered": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t, func(o *server.Options) {
+				o.NoAuthUser = "admin"
+				o.Users = []*server.User{{Username: "admin", Password: "a"}, {Username: "worker", Password: "w", Permissions: &server.Permissions{
+					Publish:   &server.SubjectPermission{Allow: publish},
+					Subscribe: &server.SubjectPermission{Allow: []string{"_INBOX.>"}},
+				}}}
+			})
+			conn, js := r.NATS.Connect(t, nats.UserInfo("worker", "w"))
+			cfg := r.Config()
+			cfg.Ordered = ordered
+			useEverything(t, r, js, cfg)
+			if r.OK(conn.Flush()); conn.LastError() != nil {
+				t.Error(conn.LastError())
+			}
+		})
+	}
+}
+
+// onServer returns a rig on a release of the NATS server.
+func onServer(t *testing.T, version string) *rig.Rig {
+	testenv.Long(t)
+	t.Parallel()
+	dir := t.TempDir()
+	install := exec.Command("go", "install", "github.com/nats-io/nats-server/v2@"+version)
+	install.Env = append(os.Environ(), "GOBIN="+dir)
+	if out, err := install.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	port := fmt.Sprint(testenv.Port(t))
+	testenv.Start(t, filepath.Join(dir, "nats-server"), "-js", "-sd", dir, "-a", "127.0.0.1", "-p", port).WaitOutput("Server is ready")
+	conn := rig.Must(nats.Connect(net.JoinHostPort("127.0.0.1", port), nats.Timeout(testenv.Patience)))(t)
+	t.Cleanup(conn.Close)
+	r := rig.New(t)
+	r.Use(rig.Must(jetstream.New(conn))(t))
+	return r
+}
+
+func TestTheOldestServer(t *testing.T) {
+	r := onServer(t, "v2.10.7")
+	useEverything(t, r, r.JS, r.Config())
+	cfg := ordered(r)
+	cfg.Name = "ordered"
+	wantError(t, start(r, cfg, echo).Wait(), "needs NATS 2.14")
+}
+
+func TestTheOldestServerForOrderedConsumers(t *testing.T) {
+	r := onServer(t, "v2.14.0")
+	useEverything(t, r, r.JS, ordered(r))
+}
+
+func TestAClosedConnectionStopsTheWorkerWithAdvice(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	_, js := r.NATS.Connect(t, nats.MaxReconnects(1))
+	w := r.Start(consumer.New(js, r.Store, r.Config(), echo))
+	w.AwaitReady()
+	r.NATS.Stop()
+	wantError(t, w.Wait(), "nats.MaxReconnects(-1)")
+}

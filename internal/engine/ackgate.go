@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// ackWindow is for how long the server's word on a durable consumer is trusted.
+const ackWindow = 3 * time.Second
+
+// ackGate lets acks through only shortly after the server has confirmed that the
+// durable consumer is still the same. An ack is not fenced: one for a deleted stream
+// would settle the message with that sequence in its namesake.
+type ackGate struct {
+	conn  *nats.Conn
+	until moment
+	shut  atomic.Bool // for good: the durable consumer is gone
+
+	mu   sync.Mutex
+	late []answer // few, since nothing is pulled while they wait
+}
+
+// answer is an ack or a nak. Losing one costs only a redelivery, after a lease.
+type answer struct {
+	msg  jetstream.Msg
+	nak  bool
+	wait time.Duration
+}
+
+// confirmed is false while disconnected, when the client would buffer an ack for any
+// length of time.
+func (g *ackGate) confirmed() bool {
+	return !g.shut.Load() && g.until.Left() > 0 && g.conn.IsConnected()
+}
+
+func (g *ackGate) send(a answer) {
+	switch {
+	case !g.confirmed():
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.late = append(g.late, a)
+	case a.nak:
+		_ = a.msg.NakWithDelay(a.wait)
+	default:
+		_ = a.msg.Ack()
+	}
+}
+
+// confirm opens the gate on an answer that the server gave after asked, and sends
+// what has waited.
+func (g *ackGate) confirm(asked time.Time) {
+	g.until.Store(asked.Add(ackWindow))
+	g.mu.Lock()
+	late := g.late
+	g.late = nil
+	g.mu.Unlock()
+	for _, a := range late {
+		g.send(a)
+	}
+}
+
+// doubt closes the gate until the next confirmation.
+func (g *ackGate) doubt() { g.until.Store(origin) }
