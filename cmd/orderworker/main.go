@@ -24,6 +24,7 @@ const (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
+	endWithDemo()
 	os.Exit(exitCode(rootCommand().Run(ctx, os.Args)))
 }
 
@@ -38,7 +39,7 @@ the process and SQLite, both under --data.
 The exit code is 0 on success, 1 on failure and 2 for a wrong command line.`,
 		Version:  version,
 		Flags:    sharedFlags(),
-		Commands: []*cli.Command{runCommand(), sendCommand(), showCommand()},
+		Commands: []*cli.Command{demoCommand(), runCommand(), sendCommand(), showCommand()},
 		Action: func(_ context.Context, cmd *cli.Command) error {
 			if cmd.Args().Present() {
 				return usageError(cmd, "there is no command %q", cmd.Args().First())
