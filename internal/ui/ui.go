@@ -21,7 +21,7 @@ const (
 	// DefaultAddr is where the page is served unless told otherwise.
 	DefaultAddr = "127.0.0.1:8470"
 	// TokenVariable is the environment variable that commands read Config.Token from.
-	TokenVariable = "ONCEFLOW_UI_TOKEN" //nolint:gosec // a name, not a secret
+	TokenVariable = "ONCEFLOW_UI_TOKEN"
 
 	minToken = 16
 )
