@@ -15,10 +15,10 @@ GOTEST = ONCEFLOW_TEST_STRICT=1 go test -race -count=1
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build tools lint test test-all
+.PHONY: help build tools lint test test-all chaos chaos-long
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the commands into bin/
 	go build -o bin/ ./cmd/...
@@ -38,3 +38,12 @@ test: tools lint ## Lint, then test against real servers with the race detector
 test-all: tools lint ## The same, with MySQL and the slow failover tests
 	@scripts/tools.sh mysql
 	ONCEFLOW_TEST_LONG=1 $(GOTEST) -timeout 60m $(PKGS) $(TESTFLAGS)
+
+# The workers are built without the race detector either way, so these two leave it out.
+CHAOS = ONCEFLOW_TEST_STRICT=1 go test -count=1 -v ./internal/chaos
+
+chaos: tools ## Kill, freeze and cut off real workers; ONCEFLOW_CHAOS_SEED varies it
+	$(CHAOS) -timeout 20m $(TESTFLAGS)
+
+chaos-long: tools ## The same on every store, with mutants and a million events
+	ONCEFLOW_TEST_LONG=1 ONCEFLOW_CHAOS_LONG_RUN=1 $(CHAOS) -timeout 2h $(TESTFLAGS)
