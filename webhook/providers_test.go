@@ -74,8 +74,8 @@ func check(t *testing.T, p webhook.Provider, r request, now time.Time, refusal s
 func TestAgeLimitHoldsBothWays(t *testing.T) {
 	now := time.Now()
 	for _, s := range schemes()[:3] {
-		for offset, refusal := range map[time.Duration]string{-301: "old", -300: "", 300: "", 301: "ahead"} {
-			check(t, s.provider, s.sign(now.Add(offset*time.Second)), now, refusal)
+		for offset, refusal := range map[int64]string{-301: "old", -300: "", 300: "", 301: "ahead"} {
+			check(t, s.provider, s.sign(time.Unix(now.Unix()+offset, 0)), now, refusal)
 		}
 		check(t, s.provider, s.sign(time.Unix(1<<63-1, 0)), now, "ahead")
 	}

@@ -165,6 +165,35 @@ func TestNoSuccessWithoutStoring(t *testing.T) {
 	refused(webhook.Config{PublishTimeout: 50 * time.Millisecond})
 }
 
+// A replicated stream notes an id before it has stored the message, or refused it.
+func TestReplicatedStream(t *testing.T) {
+	testenv.Long(t)
+	t.Parallel()
+	d := &door{t: t}
+	_, d.js = testenv.NATSCluster(t).Connect(t)
+	const room = 30
+	d.stream = must(d.js.CreateStream(t.Context(), jetstream.StreamConfig{
+		Name: "HOOKS", Subjects: []string{"hooks"}, Replicas: 3, MaxMsgs: room, Discard: jetstream.DiscardNew,
+	}))
+	url := d.serve(trusting("test"), webhook.Config{})
+	for i := range room - 1 {
+		var deliveries sync.WaitGroup
+		for range 8 {
+			deliveries.Go(func() { d.post(url, plain(fmt.Sprint(i)), http.StatusOK) })
+		}
+		deliveries.Wait()
+	}
+	d.post(url, plain("last"), http.StatusOK)
+	d.wantStored(room)
+
+	d.post(url, plain("retried"), http.StatusServiceUnavailable)
+	if err := d.stream.Purge(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	d.post(url, plain("retried"), http.StatusOK)
+	d.wantStored(1)
+}
+
 func TestLimits(t *testing.T) {
 	d := newDoor(t)
 	roomy := d.serve(trusting("test"), webhook.Config{MaxBody: 10})

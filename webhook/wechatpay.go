@@ -40,7 +40,7 @@ func WeChatPay(cfg WeChatPayConfig) (Provider, error) {
 		keys: map[string]publicKey{}, tolerance: cmp.Or(cfg.Tolerance, defaultTolerance),
 	}
 	if err := w.configure(cfg); err != nil {
-		return Provider{}, fmt.Errorf("webhook: WeChatPayConfig.%w", err)
+		return Provider{}, fmt.Errorf("webhook: %w", err)
 	}
 	return Provider{Name: "wechatpay", Verify: w.verify}, nil
 }
@@ -56,33 +56,33 @@ type wechatPay struct {
 func (w *wechatPay) configure(cfg WeChatPayConfig) error {
 	switch {
 	case w.merchant == "":
-		return errors.New("MerchantID is empty")
+		return errors.New("WeChatPayConfig.MerchantID is empty")
 	case len(cfg.APIv3Keys) == 0:
-		return errors.New("APIv3Keys is empty")
+		return errors.New("WeChatPayConfig.APIv3Keys is empty")
 	case len(cfg.Certificates)+len(cfg.PublicKeys) == 0:
-		return errors.New("Certificates and PublicKeys are both empty")
+		return errors.New("WeChatPayConfig.Certificates and PublicKeys are both empty")
 	case cfg.Tolerance < 0:
-		return errors.New("Tolerance is negative")
+		return errors.New("WeChatPayConfig.Tolerance is negative")
 	}
 	for i, key := range cfg.APIv3Keys {
 		block, err := aes.NewCipher([]byte(trim(key)))
 		if err != nil {
-			return fmt.Errorf("APIv3Keys[%d] has %d bytes; an APIv3 key has 32", i, len(trim(key)))
+			return fmt.Errorf("WeChatPayConfig.APIv3Keys[%d] has %d bytes; an APIv3 key has 32", i, len(trim(key)))
 		}
 		gcm, err := cipher.NewGCM(block)
 		if err != nil {
-			return fmt.Errorf("APIv3Keys[%d]: %w", i, err)
+			return fmt.Errorf("WeChatPayConfig.APIv3Keys[%d]: %w", i, err)
 		}
 		w.ciphers = append(w.ciphers, gcm)
 	}
 	for i, text := range cfg.Certificates {
 		keys, err := parseKeys(text)
 		if err != nil {
-			return fmt.Errorf("Certificates[%d]: %w", i, err)
+			return fmt.Errorf("WeChatPayConfig.Certificates[%d]: %w", i, err)
 		}
 		for _, key := range keys {
 			if key.cert == nil {
-				return fmt.Errorf("Certificates[%d] is a public key, which must be given with its id", i)
+				return fmt.Errorf("WeChatPayConfig.Certificates[%d] is a public key, which must be given with its id", i)
 			}
 			w.keys[serialKey(key.cert.SerialNumber.Text(16))] = key
 		}
@@ -90,9 +90,9 @@ func (w *wechatPay) configure(cfg WeChatPayConfig) error {
 	for id, text := range cfg.PublicKeys {
 		switch keys, err := parseKeys(text); {
 		case err != nil:
-			return fmt.Errorf("PublicKeys[%.64q]: %w", id, err)
+			return fmt.Errorf("WeChatPayConfig.PublicKeys[%.64q]: %w", id, err)
 		case len(keys) != 1 || serialKey(id) == "":
-			return fmt.Errorf("PublicKeys[%.64q]: give each key an id of its own", id)
+			return fmt.Errorf("WeChatPayConfig.PublicKeys[%.64q]: give each key an id of its own", id)
 		default:
 			w.keys[serialKey(id)] = keys[0]
 		}

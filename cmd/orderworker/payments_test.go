@@ -116,7 +116,7 @@ func TestCallbackRecipeInTheDocs(t *testing.T) {
 	w := startCallbackWorker(t, secrets)
 	testenv.Eventually(t, "the recipe to print 200 twice", func() bool {
 		cmd := exec.Command("sh", "-ec", recipe)
-		cmd.Env = append(secrets, "URL="+w.url, "PATH="+os.Getenv("PATH"))
+		cmd.Env = append([]string{"URL=" + w.url, "PATH=" + os.Getenv("PATH")}, secrets...)
 		out, err := cmd.CombinedOutput()
 		if string(out) != "200\n200\n" && !strings.Contains(string(out), "503") {
 			t.Fatalf("the recipe printed %q (%v)", out, err)
