@@ -5,6 +5,8 @@ export ONCEFLOW_TOOLS
 # Narrow a run like this: make test PKGS=./idem/... TESTFLAGS='-run Claim -v'
 PKGS ?= ./...
 TESTFLAGS ?=
+# The same for the benchmark: make bench BENCHFLAGS='-workloads orders -runs 1'
+BENCHFLAGS ?=
 
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
 LINTER = $(firstword $(wildcard $(ONCEFLOW_TOOLS)/lint/bin/golangci-lint) golangci-lint)
@@ -15,7 +17,7 @@ GOTEST = ONCEFLOW_TEST_STRICT=1 go test -race -count=1
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build tools lint test test-all chaos chaos-long
+.PHONY: help build tools lint test test-all chaos chaos-long bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,3 +49,8 @@ chaos: tools ## Kill, freeze and cut off real workers; ONCEFLOW_CHAOS_SEED varie
 
 chaos-long: tools ## The same on every store, with mutants and a million events
 	ONCEFLOW_TEST_LONG=1 ONCEFLOW_CHAOS_LONG_RUN=1 $(CHAOS) -timeout 2h $(TESTFLAGS)
+
+bench: ## Compare onceflow with its peers on real servers (about ten minutes)
+	@scripts/tools.sh redis7 redis8 postgres
+	go build -C bench -o ../bin/bench/ .
+	cd bench && ../bin/bench/bench $(BENCHFLAGS)

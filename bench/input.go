@@ -1,0 +1,97 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/bench/internal/job"
+)
+
+const (
+	// apart is the distance in the stream between two events of one order.
+	apart = 2000
+	// With duplicates, every duplicateEvery-th event is sent again duplicateAfter later.
+	duplicateEvery, duplicateAfter = 100, 500
+)
+
+// input describes the events of a run. Two inputs that differ only in events are
+// the same up to the end of the shorter.
+type input struct {
+	events     int
+	adjacent   bool // an order's events follow each other
+	hot        bool // all events are about one order
+	duplicates bool
+	idLength   int
+}
+
+// event returns event number n.
+func (in input) event(n int) job.Event {
+	gap := apart
+	if in.adjacent {
+		gap = 1
+	}
+	order, step := n/(gap*len(job.Steps))*gap+n%gap, n/gap%len(job.Steps)
+	if in.hot {
+		order = 0
+	}
+	e := job.Event{ID: job.ID(n, in.idLength), Type: job.Steps[step].Event, OrderID: fmt.Sprintf("A-%07d", order)}
+	if step <= 1 {
+		e.Amount, e.Currency = int64(500+order%9500), "EUR"
+	}
+	if step == 1 {
+		e.PaymentID = "p-" + strconv.Itoa(order)
+	}
+	return e
+}
+
+// copies returns how often event number n is in the stream.
+func (in input) copies(n int) int {
+	if in.duplicates && n%duplicateEvery == 0 && n+duplicateAfter < in.events {
+		return 2
+	}
+	return 1
+}
+
+func (in input) payload(s *scope, n int) []byte {
+	data, err := json.Marshal(in.event(n))
+	s.check(err, "encode an event")
+	return data
+}
+
+// load fills dir with the files of a NATS server that holds the input and an empty
+// stream for notifications. Each run gets a copy.
+func (in input) load(s *scope, dir string) {
+	server := startNATS(s, dir)
+	for _, cfg := range []jetstream.StreamConfig{
+		{Name: job.Events, Subjects: []string{"orders.>"}, Storage: jetstream.FileStorage},
+		{Name: job.Notifications, Subjects: []string{"notifications.>"}, Storage: jetstream.FileStorage, Duplicates: time.Hour},
+	} {
+		_, err := server.js.CreateStream(s.ctx, cfg)
+		s.check(err, "create stream "+cfg.Name)
+	}
+	sent := 0
+	send := func(n int) {
+		// One acknowledged publish now and then keeps the server from falling behind.
+		if sent++; sent%2000 == 0 {
+			_, err := server.js.Publish(s.ctx, job.EventSubject, in.payload(s, n))
+			s.check(err, "load the input")
+			return
+		}
+		s.check(server.js.Conn().Publish(job.EventSubject, in.payload(s, n)), "load the input")
+	}
+	for n := range in.events {
+		send(n)
+		if earlier := n - duplicateAfter; earlier >= 0 && in.copies(earlier) > 1 {
+			send(earlier)
+		}
+	}
+	server.await(s, "the input to be stored", func() bool { return server.stored(s, job.Events) == sent })
+	server.js.Conn().Close()
+	server.Signal(syscall.SIGINT)
+	server.Wait()
+}

@@ -1,0 +1,78 @@
+// Package job is the work that every contender does, and how it is told to.
+package job
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+// The names that orderworker uses, and so everyone does.
+const (
+	Events        = "ORDERS"
+	EventSubject  = "orders.events"
+	Notifications = "NOTIFICATIONS"
+	NotifySubject = "notifications.order"
+	Durable       = "orders"
+)
+
+const (
+	// Retention is how long every contender remembers an id.
+	Retention = 7 * 24 * time.Hour
+	// Wait is how long the handler of Slow takes.
+	Wait = 20 * time.Millisecond
+	// Subscribed is what a contender with a push consumer prints once it is ready.
+	Subscribed = "subscribed"
+)
+
+// Work is what the handler does with an event.
+type Work string
+
+// The kinds of work.
+const (
+	Count  Work = "count"  // add it to the Tally
+	Slow   Work = "slow"   // the same, after Wait
+	Notify Work = "notify" // apply it to its Order, and publish a Notification
+)
+
+// Settings is a contender's only argument, as JSON.
+type Settings struct {
+	Contender   string
+	Work        Work
+	NATS, Store string // URLs
+	Concurrency int
+	Pipeline    bool // whether go-redis may join concurrent commands into one round trip
+	Lease       time.Duration
+	Events      int
+	TallyFile   string
+}
+
+// Main runs a contender until SIGTERM, and then saves its tally.
+func Main(run func(context.Context, Settings, Tally) error) {
+	if err := serve(run); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func serve(run func(context.Context, Settings, Tally) error) error {
+	var s Settings
+	if len(os.Args) != 2 || json.Unmarshal([]byte(os.Args[1]), &s) != nil {
+		return errors.New("this program is started by the benchmark: run `make bench`")
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	var tally Tally
+	if s.Work != Notify {
+		tally = make(Tally, s.Events)
+	}
+	if err := run(ctx, s, tally); err != nil {
+		return err
+	}
+	return tally.save(s.TallyFile)
+}

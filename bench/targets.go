@@ -1,0 +1,78 @@
+package main
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/onceflow/onceflow/bench/internal/job"
+)
+
+// defaultConcurrency is that of consumer.Config.
+const defaultConcurrency = 64
+
+// target is a bound on a figure of one workload.
+type target struct {
+	workload, what string
+	// figure is NaN if a contender that it needs has not run.
+	figure          func(measurement) float64
+	atLeast, atMost float64 // zero for no bound
+}
+
+var targets = []target{
+	{"dedupe", "Deduplication: rate against Watermill", ratio(sample.rate, "onceflow", "watermill"), 5, 0},
+	{"dedupe", "Deduplication: rate against Watermill with Redis pipelined", ratio(sample.rate, "onceflow", "pipelined"), 5, 0},
+	{"dedupe", "Deduplication: rate against bare JetStream", ratio(sample.rate, "onceflow", "bare"), 0.7, 0},
+	{"orders", "Orders: rate against Watermill", ratio(sample.rate, "onceflow", "watermill"), 3, 0},
+	{"orders", "Orders: rate against Watermill with Redis pipelined", ratio(sample.rate, "onceflow", "pipelined"), 3, 0},
+	{"always", "Orders, `appendfsync always`: rate against Watermill", ratio(sample.rate, "onceflow", "watermill"), 4, 0},
+	{"always", "Orders, `appendfsync always`: rate against Watermill with Redis pipelined", ratio(sample.rate, "onceflow", "pipelined"), 4, 0},
+	{"postgres", "Orders on PostgreSQL: rate against the faster of River and DBOS", ratio(sample.rate, "onceflow", "river", "dbos"), 4, 0},
+	{"orders", "Ordered: rate against unordered", ratio(sample.rate, "ordered", "onceflow"), 0.8, 0},
+	{"orders", "Ordered: rate against `MaxAckPending` 1", ratio(sample.rate, "ordered", "serial"), 10, 0},
+	{"hot", "One hot key: rate against spread keys", ratio(sample.rate, "hot", "spread"), 0.5, 0},
+	{"slow", "A 20 ms handler: rate against what its concurrency allows", func(m measurement) float64 {
+		return m.greatest(sample.rate, "onceflow") * job.Wait.Seconds() / defaultConcurrency
+	}, 0.9, 0},
+	{"growth", "Ten times the events and orders: rate against the smaller run", ratio(sample.rate, "large", "small"), 0.85, 0},
+	{"replay", "Replay: rate against bare JetStream", ratio(sample.rate, "onceflow", "bare"), 0.8, 0},
+	{"latency", "Idle latency: p50 against the hand-written worker", ratio(sample.p50, "onceflow", "handwritten"), 0, 1.2},
+	{"latency", "Idle latency: p99 against the hand-written worker", ratio(sample.p99, "onceflow", "handwritten"), 0, 1.2},
+	{"memory", "Bytes for a finished token on Redis 7, short or long id", func(m measurement) float64 {
+		return m.greatest(sample.bytesPerEvent, "short7", "long7")
+	}, 0, 170},
+}
+
+// greatest returns the greatest of the contenders' medians.
+func (m measurement) greatest(figure func(sample) float64, contenders ...string) (most float64) {
+	for _, name := range contenders {
+		if len(m.Samples[name]) == 0 {
+			return math.NaN()
+		}
+		most = max(most, spreadOf(m.Samples[name], figure).median)
+	}
+	return most
+}
+
+func ratio(figure func(sample) float64, of string, to ...string) func(measurement) float64 {
+	return func(m measurement) float64 { return m.greatest(figure, of) / m.greatest(figure, to...) }
+}
+
+func (r results) targetTable() table {
+	t := table{{"figure", "measured", "target", "met"}}
+	for _, target := range targets {
+		value := target.figure(r[target.workload])
+		if math.IsNaN(value) {
+			continue
+		}
+		bound, met := fmt.Sprintf("at least %g", target.atLeast), value >= target.atLeast
+		if target.atMost > 0 {
+			bound, met = fmt.Sprintf("at most %g", target.atMost), value <= target.atMost
+		}
+		verdict := "no"
+		if met {
+			verdict = "yes"
+		}
+		t = append(t, []string{target.what, fmt.Sprintf("%.3g", value), bound, verdict})
+	}
+	return t
+}

@@ -1,0 +1,67 @@
+// Command worker is onceflow's contender in the workloads that orderworker cannot
+// play. It uses the public API, with every setting at its default.
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/onceflow/onceflow/bench/internal/job"
+	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/idem/redisstore"
+)
+
+type message = consumer.Msg[job.Event]
+
+func main() { job.Main(run) }
+
+func run(ctx context.Context, s job.Settings, tally job.Tally) error {
+	nc, err := nats.Connect(s.NATS, nats.MaxReconnects(-1))
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return err
+	}
+	options, err := redis.ParseURL(s.Store)
+	if err != nil {
+		return err
+	}
+	options.ContextTimeoutEnabled = true
+	client := redis.NewClient(options)
+	defer client.Close()
+	store, err := redisstore.New(ctx, client, redisstore.Config{})
+	if err != nil {
+		return err
+	}
+	c, err := newConsumer(js, store, s.Work, tally)
+	if err != nil {
+		return err
+	}
+	return c.Run(ctx)
+}
+
+func newConsumer(js jetstream.JetStream, store *idem.Store, work job.Work, tally job.Tally) (*consumer.Consumer, error) {
+	cfg := consumer.Config{Name: job.Durable, Stream: job.Events}
+	id := consumer.WithID(func(m *message) string { return m.Data.ID })
+	if work == job.Notify {
+		return consumer.NewKeyed(js, store, cfg, func(m *message) string { return m.Data.OrderID },
+			func(_ context.Context, m *message, order *consumer.Entity[job.Order]) error {
+				return m.Emit(job.NotifySubject, order.Data.Apply(m.Data))
+			}, id)
+	}
+	return consumer.New(js, store, cfg, func(_ context.Context, m *message) error {
+		if work == job.Slow {
+			time.Sleep(job.Wait)
+		}
+		tally.Add(m.Data)
+		return nil
+	}, id)
+}
