@@ -66,6 +66,9 @@ func send(ctx context.Context, cmd *cli.Command) (err error) {
 	s := &sender{publisher: publisher, progress: newProgress(os.Stderr), shown: time.Now()}
 	err = s.sendAll(ctx, feed.NewSplitter(input, int(nats.Conn.MaxPayload())))
 	s.progress.clear()
+	if err == nil && s.sent+s.bad == 0 {
+		s.progress.note("the input is empty: it holds no events")
+	}
 	fmt.Printf("sent %s to %s\n", plural(s.sent, "event"), names.EventStream())
 	return s.outcome(err)
 }

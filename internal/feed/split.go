@@ -44,7 +44,7 @@ type Splitter struct {
 	begun bool
 
 	line, column int  // of the next byte, from 1
-	loose        bool // a record stood outside any array, so the file is no array
+	loose        bool // an object stood outside any array, so the file is no array
 	array        int  // the line on which the open array began
 	items        int
 }
@@ -117,8 +117,6 @@ func (s *Splitter) record() Record {
 	if s.array > 0 {
 		s.items++
 		r.Item = s.items
-	} else {
-		s.loose = true
 	}
 	var (
 		first, _        = s.peek()
@@ -127,6 +125,7 @@ func (s *Splitter) record() Record {
 		size, firstLine int
 		previous        byte // the last that was not a space
 	)
+	s.loose = s.loose || s.array == 0 && first == '{'
 	r.Data = make([]byte, 0, 256)
 	for {
 		c, ok := s.peek()

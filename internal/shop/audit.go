@@ -48,7 +48,8 @@ func firstOf(kind string, findings []string) (lines []string) {
 
 // Audit checks the notifications and dead letters against the events. It shares no
 // code with the rules, and holds for any order in which the workers may have taken
-// the events. If expiring is set, an unpaid order must have expired.
+// the events, provided that none stopped waiting before its turn came. If expiring is
+// set, an unpaid order must have expired.
 func Audit(s *Streams, expiring bool) Report {
 	r := Report{Events: len(s.Events), Notifications: len(s.Notifications), DeadLetters: len(s.Letters), ByType: map[string]int{}}
 	lettered := map[uint64]int{}
@@ -219,7 +220,8 @@ func (a *auditor) checkCauses() {
 		switch {
 		case isStep:
 			fits = slices.Contains(step.causes, cause.Type) || step.causes == nil && n.Cause != ""
-			if !before[step.after] || slices.ContainsFunc(step.notAfter, func(kind string) bool { return before[kind] }) {
+			inTurn := before[step.after] || n.Type == order.OrderDelivered && before[order.OrderRefunded]
+			if !inTurn || slices.ContainsFunc(step.notAfter, func(kind string) bool { return before[kind] }) {
 				a.wrong("%s is out of turn at seq %d", n.Type, n.Seq)
 			}
 		case n.Type == order.RefundRequested:

@@ -116,6 +116,7 @@ func readStream(ctx context.Context, js jetstream.JetStream, name string, skip i
 type Progress struct {
 	Events        int // in the stream
 	Unsettled     int // of those, not yet acknowledged
+	Floor         int // how many from the start of the stream are all acknowledged
 	Redeliveries  int
 	Notifications int
 }
@@ -138,6 +139,7 @@ func ReadProgress(ctx context.Context, js jetstream.JetStream, ns order.Namespac
 	return Progress{
 		Events:        int(stored),
 		Unsettled:     int(stored-min(info.Delivered.Stream, stored)) + info.NumAckPending,
+		Floor:         int(info.AckFloor.Stream),
 		Redeliveries:  max(int(info.Delivered.Consumer)-int(info.Delivered.Stream), 0),
 		Notifications: int(notifications.CachedInfo().State.Msgs),
 	}, nil

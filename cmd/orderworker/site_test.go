@@ -1,0 +1,146 @@
+package main_test
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/onceflow/onceflow/internal/feed"
+	"github.com/onceflow/onceflow/internal/order"
+	"github.com/onceflow/onceflow/internal/shop"
+	"github.com/onceflow/onceflow/internal/testenv"
+)
+
+const (
+	modulePath = "github.com/onceflow/onceflow"
+	siteLease  = 2 * time.Second
+	ordinary   = order.Namespace("")
+)
+
+func succeed(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// site is a folder to run the real program in, with the environment that leads it to
+// its servers.
+type site struct {
+	t       *testing.T
+	program string
+	dir     string
+	env     []string
+	js      jetstream.JetStream
+}
+
+// bareSite has no servers, so the program uses its embedded ones.
+func bareSite(t *testing.T) *site {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "ONCEFLOW_") })
+	return &site{t: t, program: testenv.Build(t, modulePath+"/cmd/orderworker"), dir: t.TempDir(), env: env}
+}
+
+func newSite(t *testing.T, storeURL string) *site {
+	s, server := bareSite(t), testenv.NATS(t)
+	_, s.js = server.Connect(t)
+	s.env = append(s.env, "ONCEFLOW_NATS="+server.URL(), "ONCEFLOW_STORE="+storeURL, "ONCEFLOW_LEASE="+siteLease.String())
+	return s
+}
+
+func (s *site) launch(stdin io.Reader, args ...string) *testenv.Process {
+	cmd := exec.Command(s.program, args...)
+	cmd.Dir, cmd.Env, cmd.Stdin = s.dir, s.env, stdin
+	return testenv.StartCmd(s.t, cmd)
+}
+
+// command runs the program to its end, and checks its exit code and that its output
+// has each of the texts.
+func (s *site) command(stdin string, args []string, code int, texts ...string) *testenv.Process {
+	s.t.Helper()
+	p := s.launch(strings.NewReader(stdin), args...)
+	if got := p.Wait(); got != code {
+		s.t.Fatalf("%q exits %d, not %d:\n%s", args, got, code, p.Output())
+	}
+	for _, text := range texts {
+		if !strings.Contains(p.Output(), text) {
+			s.t.Errorf("%q does not print %q:\n%s", args, text, p.Output())
+		}
+	}
+	return p
+}
+
+type runningWorker struct {
+	*testenv.Process
+	t   *testing.T
+	url string
+}
+
+var listeningOn = regexp.MustCompile(`listening on (http://127\.0\.0\.1:\d+)\n`)
+
+// start runs a worker, and waits until it is ready.
+func (s *site) start(flags ...string) runningWorker {
+	s.t.Helper()
+	w := runningWorker{Process: s.launch(nil, append([]string{"run"}, flags...)...), t: s.t}
+	testenv.Eventually(s.t, "a ready worker", func() bool {
+		if w.Exited() {
+			s.t.Fatalf("the worker has ended:\n%s", w.Output())
+		}
+		if match := listeningOn.FindStringSubmatch(w.Stdout()); match != nil {
+			w.url = match[1]
+		}
+		status, _ := w.get("/readyz")
+		return status == http.StatusOK
+	})
+	return w
+}
+
+func (w runningWorker) get(path string) (status int, body string) {
+	resp, err := (&http.Client{Timeout: testenv.Patience}).Get(w.url + path)
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer resp.Body.Close()
+	text, _ := io.ReadAll(resp.Body)
+	return resp.StatusCode, string(text)
+}
+
+func (w runningWorker) stop() {
+	w.t.Helper()
+	w.Signal(syscall.SIGTERM)
+	if code := w.Wait(); code != 0 {
+		w.t.Errorf("after SIGTERM the worker exits %d", code)
+	}
+}
+
+func (s *site) publish(messages ...[]byte) {
+	s.t.Helper()
+	publisher, err := feed.NewPublisher(s.js.Conn(), ordinary.EventSubject())
+	succeed(s.t, err)
+	_, err = publisher.Publish(s.t.Context(), messages)
+	succeed(s.t, err)
+}
+
+// audit waits for the workers to finish, and fails the test on any finding.
+func (s *site) audit(watch shop.Watch) (*shop.Streams, shop.Report) {
+	s.t.Helper()
+	watch.Patience = testenv.Patience
+	streams, report, err := watch.Await(s.t.Context(), s.js)
+	succeed(s.t, err)
+	succeed(s.t, report.Err())
+	return streams, report
+}
+
+func olistFile(t *testing.T) string { return testenv.Shared(t, "data/olist-events.jsonl") }
+
+func redisURL(t *testing.T) string    { return testenv.Redis(t, testenv.Redis7).URL() }
+func sqliteURL(t *testing.T) string   { return testenv.SQLite(t).URL }
+func postgresURL(t *testing.T) string { return testenv.Postgres(t).NewDatabase(t).URL }
