@@ -42,6 +42,7 @@ func (s *site) storm(events []order.Event, fault func()) {
 		frozen.Thaw()
 		burst()
 		if fault != nil && round == rounds/2-1 {
+			workers[killed].WaitOutput("orderworker is starting") // its first contact with the servers must succeed
 			fault()
 		}
 	}

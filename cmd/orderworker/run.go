@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"time"
 	"os"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/connect"
 	"github.com/onceflow/onceflow/internal/order"
 	"github.com/onceflow/onceflow/telemetry/prommetrics"
@@ -81,7 +83,7 @@ func run(ctx context.Context, cmd *cli.Command) (err error) {
 		return err
 	}
 	defer store.Close()
-	orders, err := order.Open(ctx, store.Store, cfg)
+	orders, err := openOrders(ctx, store.Store, cfg, logger)
 	if err != nil {
 		return err
 	}
@@ -131,4 +133,20 @@ func run(ctx context.Context, cmd *cli.Command) (err error) {
 		}
 		return group.Wait()
 	})
+}
+
+// openOrders waits out a failover: the store then answers, but confirms no write.
+func openOrders(ctx context.Context, store *idem.Store, cfg order.Config, logger *slog.Logger) (*order.Service, error) {
+	for deadline := time.Now().Add(2 * time.Minute); ; {
+		orders, err := order.Open(ctx, store, cfg)
+		if !errors.Is(err, order.ErrNoSecret) || ctx.Err() != nil || time.Now().After(deadline) {
+			return orders, err
+		}
+		logger.Warn("the store is not ready; trying again", "error", err)
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
 }

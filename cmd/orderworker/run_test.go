@@ -207,6 +207,17 @@ func TestASignalDuringStartUpExitsZero(t *testing.T) {
 	}
 }
 
+func TestAWorkerThatStartsDuringAFailoverWaits(t *testing.T) {
+	t.Parallel()
+	master := testenv.Redis(t, testenv.Redis7, "--repl-diskless-sync-delay", "0")
+	p := newSite(t, master.URL()+"?wait_replicas=1").launch(nil, "run")
+	p.WaitOutput("the store is not ready")
+	host, port, _ := net.SplitHostPort(master.Addr())
+	testenv.Redis(t, testenv.Redis7, "--replicaof", host, port)
+	p.WaitOutput("orderworker is starting")
+	runningWorker{Process: p, t: t}.stop()
+}
+
 func TestExistingStreamsAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, sqliteURL(t))

@@ -70,7 +70,7 @@ func TestEveryOrderingKeepsTheMoneyRule(t *testing.T) {
 	build, on := forKit(t, order.Config{})
 	for _, text := range []string{
 		"order 100, pay a 30, pay b 70, pay z 0, ship, deliver",
-		"order 100, pay a 150, refund r a 80, cancel",
+		"order 100, pay a 150, refund r a 30, refund s a 50, cancel",
 		"order 100, pay a 60, pay b 60, refund r b 30, cancel, ship",
 		"order 100, pay a 100, refund r a 40, refund s a 60, ship, deliver",
 		"order 100, fail a, pay a 100, pay b 100 USD, refund r b 100, wait 30m",

@@ -120,11 +120,14 @@ type Service struct {
 	store *idem.Store
 }
 
+// ErrNoSecret is Open's error when the store fails it, which may pass.
+var ErrNoSecret = errors.New("get the secret for references")
+
 // Open returns the application on a store.
 func Open(ctx context.Context, store *idem.Store, cfg Config) (*Service, error) {
 	secret, err := idem.Secret(ctx, store, "order references")
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrNoSecret, err)
 	}
 	rules, err := newRules(cfg, secret)
 	if err != nil {
