@@ -41,10 +41,12 @@ orders are to be paid within 3s, unless the flags say otherwise. The exit code i
 if anything was lost or doubled.
 
    orderworker demo
+   orderworker demo --ui
    orderworker demo --store redis://localhost:6379`,
 		Flags: []cli.Flag{
 			&cli.IntFlag{Name: "orders", Value: 4000, Usage: "`NUMBER` of orders", Validator: between(1, 1_000_000)},
 			&cli.Uint64Flag{Name: "seed", Usage: "`NUMBER` that the traffic is made from", DefaultText: "random"},
+			&cli.BoolFlag{Name: "ui", Usage: "spread the traffic over a minute, and show it on a web page until Ctrl-C"},
 		},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			if cmd.Args().Present() {
@@ -54,7 +56,9 @@ if anything was lost or doubled.
 			if err != nil {
 				return err
 			}
-			if err = d.open(ctx); err == nil {
+			if err = d.open(ctx); err == nil && cmd.Bool("ui") {
+				err = d.playWatched(ctx)
+			} else if err == nil {
 				err = d.play(ctx)
 			}
 			if err != nil && ctx.Err() != nil {
@@ -72,6 +76,8 @@ type demo struct {
 	given            connect.Options // the user's servers, if any
 	logger           *slog.Logger
 	screen           *screen
+	slowdown         int    // by how many times the traffic is spread out
+	page             string // the link to the web page, if there is one
 
 	// What open sets up and close takes down.
 	dir     string
@@ -86,7 +92,7 @@ func newDemo(cmd *cli.Command) (*demo, error) {
 	logger, err := newLogger(cmd, slog.LevelError)
 	d := &demo{
 		orders: cmd.Int("orders"), replicas: cmd.Int("replicas"), seed: rand.Uint64N(1e6), lease: demoLease, payWithin: demoPayWithin,
-		given: connect.FromCommand(cmd), logger: logger, screen: newScreen(os.Stdout),
+		given: connect.FromCommand(cmd), logger: logger, screen: newScreen(os.Stdout), slowdown: 1,
 	}
 	if cmd.IsSet("seed") {
 		d.seed = cmd.Uint64("seed")
@@ -158,6 +164,9 @@ func (d *demo) play(ctx context.Context) (err error) {
 	begun := time.Now()
 	traffic := shop.Encode(shop.Disturb(d.seed, shop.Generate(d.seed, d.orders), demoDisorder))
 	d.screen.intro(d, len(traffic))
+	if d.page != "" {
+		d.screen.printf("  Watch it at %s\n", d.screen.styled(bold, d.page))
+	}
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -193,19 +202,23 @@ func (d *demo) trade(ctx context.Context, traffic [][]byte, begun time.Time, sho
 	if err != nil {
 		return err
 	}
-	if err := d.awaitWorkers(ctx); err != nil {
-		return err
-	}
 	ticker := time.NewTicker(demoBurstEvery)
 	defer ticker.Stop()
-	for burst := range demoBursts {
-		_, err := publisher.Publish(ctx, traffic[len(traffic)*burst/demoBursts:len(traffic)*(burst+1)/demoBursts])
+	bursts, killEvery := demoBursts*d.slowdown, demoKillEvery*d.slowdown
+	before := func(burst int) int { return len(traffic) * max(burst, 0) / bursts }
+	for burst := range bursts {
+		// A slow machine sets the pace. If the same messages saw worker after worker die,
+		// they would be suspected of the deaths, and be handled one at a time.
+		if err := d.awaitFloor(ctx, before(burst-killEvery*5/2), show); err != nil {
+			return err
+		}
+		_, err := publisher.Publish(ctx, traffic[before(burst):before(burst+1)])
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil {
 			return err
 		}
-		if burst%demoKillEvery == demoKillEvery/2 {
+		if burst%killEvery == killEvery/2 {
 			worker := d.crew.kills % demoWorkers
 			pid, err := d.crew.replace(worker)
 			if err != nil {
@@ -213,28 +226,29 @@ func (d *demo) trade(ctx context.Context, traffic [][]byte, begun time.Time, sho
 			}
 			d.screen.killed(worker+1, pid, time.Since(begun))
 		}
-		if p, err := shop.ReadProgress(ctx, d.nats.JS, d.names); err == nil {
-			show(p)
-		}
 		<-ticker.C
 	}
 	return nil
 }
 
-// awaitWorkers returns once a worker has created the durable consumer.
-func (d *demo) awaitWorkers(ctx context.Context) error {
-	for deadline := time.Now().Add(time.Minute); ; {
-		_, err := shop.ReadProgress(ctx, d.nats.JS, d.names)
+// awaitFloor returns once a worker has run and the first n events are settled.
+func (d *demo) awaitFloor(ctx context.Context, n int, show func(shop.Progress)) error {
+	patience := time.Minute + d.lease
+	for deadline := time.Now().Add(patience); ; {
+		p, err := shop.ReadProgress(ctx, d.nats.JS, d.names)
 		if err == nil {
+			show(p)
+		}
+		if err == nil && p.Floor >= n {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("no worker has started within a minute: %w", err)
+			return errors.Join(fmt.Errorf("the workers have not got past event %d in %v", p.Floor, patience), err)
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }
