@@ -59,7 +59,9 @@ func printEntity(p *printer, e *admin.Explanation) {
 	if entity.BlockedBy != 0 {
 		p.row("blocked", fmt.Sprintf("until dead letter %s is redriven or discarded", entity.BlockedBy))
 	}
-	if len(entity.Bytes()) > 0 {
+	if entity.Binary != nil {
+		p.row("data", admin.Count(len(entity.Binary), "byte")+" in the consumer's own codec; --json has them")
+	} else if entity.Text != "" {
 		p.line("")
 		p.line("Data")
 		p.content(entity.Content)

@@ -103,6 +103,22 @@ func TestStatusPassesOnWhatWorkersSay(t *testing.T) {
 	awaitStall(r, "worker_trouble", "box (pid 7) is not ready: watch NATS: timeout")
 }
 
+func TestAWorkerThatDrainsBesideAnotherIsNoStall(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	cfg, held, release := r.Config(), make(chan struct{}), make(chan struct{})
+	defer close(release)
+	cfg.DrainTimeout = time.Hour
+	handle := func(context.Context, *msg, *entity) error { close(held); <-release; return nil }
+	old := start(r, cfg, handle)
+	r.Publish(event{Key: "a"})
+	rig.Receive(t, held)
+	old.Cancel()
+	awaitStall(r, "worker_trouble", "stopping")
+	start(r, cfg, handle)
+	awaitStatus(r, "two workers and no stall", func(s Status) bool { return len(s.Workers) == 2 && len(s.Stalls) == 0 })
+}
+
 func TestAnEmitWithoutAStreamShowsEverywhere(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r *rig.Rig) {
 		cfg := r.Config()
@@ -176,6 +192,8 @@ func TestExplain(t *testing.T) {
 				}},
 				{Event: "pay", From: []string{"open"}, To: "paid"},
 				{Event: "waive", From: []string{"open"}, To: "paid", If: func(*step) bool { return false }},
+				{Event: "cancel", From: []string{"open"}, To: "cancelled"},
+				{Event: "deliver", From: []string{"cancelled"}, If: func(*step) bool { return false }},
 				{Event: "ship", From: []string{"paid"}, To: "shipped"},
 				{Event: "deliver", From: []string{"shipped"}, To: "delivered"},
 			},
@@ -205,7 +223,7 @@ create applied open [out.created] false
 create repeat open [] false
 waive early open [] false
 nonsense dead open [] true
-deliver waits for pay or waive, then ship, to reach state shipped
+deliver waits for pay or waive, then ship, to reach state shipped; or cancel, to reach state cancelled, if its guard agrees there
 waive waits for its guard or action to agree: state open takes it, but they said "not yet"
 `
 		slices.Sort(lines[:2]) // they may fall in one millisecond

@@ -1,12 +1,14 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
@@ -133,14 +135,15 @@ func sortByPosition(letters []Letter, stream string, created time.Time) {
 	}
 }
 
-// Content is bytes for people and for JSON: text if they are UTF-8.
+// Content is bytes for people and for JSON: as text if that is what they are.
 type Content struct {
 	Text   string `json:"data,omitempty"`
 	Binary []byte `json:"data_base64,omitempty"`
 }
 
 func newContent(data []byte) Content {
-	if utf8.Valid(data) {
+	control := func(r rune) bool { return r < ' ' && !unicode.IsSpace(r) }
+	if utf8.Valid(data) && !bytes.ContainsFunc(data, control) {
 		return Content{Text: string(data)}
 	}
 	return Content{Binary: data}

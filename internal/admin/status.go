@@ -83,11 +83,12 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 	if len(workers) > 0 && !slices.ContainsFunc(workers, func(w registry.Worker) bool { return !w.Standby }) {
 		s.stall("no_owner", "Every worker is standing by. One takes over when the last owner's lease (%v) has run out.", c.binding.Lease)
 	}
+	someReady := slices.ContainsFunc(workers, func(w registry.Worker) bool { return w.Trouble == "" })
 	for _, w := range workers {
 		s.InFlight += w.InFlight
 		s.BlockedKeys = append(s.BlockedKeys, w.BlockedKeys...)
 		who := fmt.Sprintf("The worker on %s (pid %d)", w.Host, w.PID)
-		if w.Trouble != "" {
+		if w.Trouble != "" && (!someReady || !comingOrGoing(w)) {
 			s.stall("worker_trouble", "%s is not ready: %s.", who, w.Trouble)
 		}
 		if w.Full && w.HeldBack > w.InFlight/2 {
@@ -101,6 +102,9 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 	}
 	return nil
 }
+
+// comingOrGoing reports whether a worker is merely starting or stopping, as in any deploy.
+func comingOrGoing(w registry.Worker) bool { return strings.HasPrefix(w.Trouble, "the consumer is ") }
 
 func (c *Consumer) readFeeds(ctx context.Context, s *Status) error {
 	source, err := c.source(ctx)

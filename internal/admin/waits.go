@@ -8,31 +8,47 @@ import (
 	"github.com/onceflow/onceflow/internal/machine"
 )
 
+// maxWays is how many alternatives waitsFor names.
+const maxWays = 3
+
 // waitsFor says what must happen before an event that is parked in a state can
-// apply: the shortest way to a state that takes it.
+// apply: the shortest ways to the states that take it, the unguarded ones first.
 func waitsFor(d *machine.Diagram, state, event string) string {
 	if d == nil {
 		return "its turn; no worker has stored the machine's diagram"
 	}
-	takes := func(state string) bool {
-		return slices.ContainsFunc(d.Edges, func(e machine.Edge) bool { return e.From == state && e.Event == event && !e.Ignore })
+	guarded := map[string]bool{} // by each state that takes the event
+	for _, e := range d.Edges {
+		if so, seen := guarded[e.From]; e.Event == event && !e.Ignore {
+			guarded[e.From] = e.Guarded && (so || !seen)
+		}
 	}
-	if takes(state) {
+	if _, takes := guarded[state]; takes {
 		return fmt.Sprintf("its guard or action to agree: state %s takes it, but they said \"not yet\"", state)
 	}
-	ways := map[string][]string{state: nil} // the steps to each state
+
+	var sure, unsure []string
+	steps := map[string][]string{state: nil}
 	for queue := []string{state}; len(queue) > 0; queue = queue[1:] {
 		from := queue[0]
 		for _, e := range d.Edges {
-			if _, seen := ways[e.To]; e.From != from || e.Ignore || seen {
+			if _, seen := steps[e.To]; e.From != from || e.Ignore || seen {
 				continue
 			}
-			ways[e.To] = append(slices.Clone(ways[from]), eventsBetween(d, from, e.To))
-			if takes(e.To) {
-				return fmt.Sprintf("%s, to reach state %s", strings.Join(ways[e.To], ", then "), e.To)
+			steps[e.To] = append(slices.Clone(steps[from]), eventsBetween(d, from, e.To))
+			way := strings.Join(steps[e.To], ", then ") + ", to reach state " + e.To
+			switch so, takes := guarded[e.To]; {
+			case !takes:
+				queue = append(queue, e.To)
+			case so:
+				unsure = append(unsure, way+", if its guard agrees there")
+			default:
+				sure = append(sure, way)
 			}
-			queue = append(queue, e.To)
 		}
+	}
+	if ways := slices.Concat(sure, unsure); len(ways) > 0 {
+		return strings.Join(ways[:min(len(ways), maxWays)], "; or ")
 	}
 	return fmt.Sprintf("its deadline: the machine now has no way from %s to a state that takes it", state)
 }

@@ -163,9 +163,6 @@ func TestThePageInABrowser(t *testing.T) {
 	b.click("#letters tr:last-child .open")
 	b.sees("#letter pre", `9007199254740993, `+markup)
 	b.await(`document.querySelectorAll("img").length == 1 && !document.querySelector("hr, i") && document.title.startsWith("test")`)
-	if path := os.Getenv("ONCEFLOW_TEST_SCREENSHOT"); path != "" {
-		r.OK(os.WriteFile(path, rig.Must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100)))(t), 0o600))
-	}
 
 	t.Log("discarding one and redriving the other")
 	b.click("#letter .discard")

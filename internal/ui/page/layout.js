@@ -1,7 +1,7 @@
 // A layered layout, top to bottom. States take the even rows. An edge has a point in
 // each row that it crosses, and one of those holds its label, so nothing overlaps.
 
-const gap = { x: 22, y: 19 };
+const gap = { x: 24, y: 23 };
 const margin = 26;
 
 // layout takes nodes {width, height}, the first of them the initial state, and edges
@@ -10,7 +10,7 @@ const margin = 26;
 export function layout(nodes, edges) {
   const rows = buildRows(nodes, edges, rank(nodes, edges));
   untangle(rows);
-  return place(rows);
+  return place(rows, edges);
 }
 
 // rank turns the edges that close a cycle upward, and puts each node below all that
@@ -117,14 +117,29 @@ function settle(row) {
   }
 }
 
-function place(rows) {
+// straighten gives all the bends of an edge one x, if their rows have room for that.
+function straighten(rows, edge) {
+  const bends = edge.points.slice(1, -1);
+  let [least, most] = [-Infinity, Infinity];
+  for (const bend of bends) {
+    const row = rows.find((row) => row.includes(bend));
+    const [left, right] = [-1, 1].map((step) => row[row.indexOf(bend) + step]);
+    if (left) least = Math.max(least, left.x + (left.width + bend.width) / 2 + gap.x);
+    if (right) most = Math.min(most, right.x - (right.width + bend.width) / 2 - gap.x / 2);
+  }
+  const x = Math.min(Math.max(mean(bends.map((bend) => bend.x)), least), most);
+  if (least <= most) bends.forEach((bend) => { bend.x = x; });
+}
+
+function place(rows, edges) {
   for (let round = 0; round < 100; round++) [...rows, ...rows.toReversed()].forEach(settle);
+  for (const edge of edges) straighten(rows, edge);
   const items = rows.flat();
   const left = Math.min(...items.map((item) => item.x - item.width / 2)) - margin;
   let y = margin;
   for (const row of rows) {
     const height = Math.max(...row.map((item) => item.height));
-    for (const item of row) Object.assign(item, { x: item.x - left, y: y + height / 2, rowHeight: height });
+    for (const item of row) Object.assign(item, { x: item.x - left, y: y + height / 2 });
     y += height + gap.y;
   }
   return { width: Math.max(...items.map((item) => item.x + item.width / 2)) + margin, height: y - gap.y + 8 };

@@ -46,11 +46,7 @@ const tip = (x, y, direction) => svg("path", { class: "tip", d: `M${x} ${y}l-4 $
 function drawEdge(e, taken) {
   const start = [port(e.top, "below", e.points[1]), e.top.y + e.top.height / 2];
   const end = [port(e.bottom, "above", e.points.at(-2)), e.bottom.y - e.bottom.height / 2];
-  // A bend in a row of states runs straight past them; in a row of labels it need not.
-  const bends = e.points.slice(1, -1).flatMap((p, i) => {
-    const reach = i % 2 ? p.rowHeight / 4 : 0;
-    return reach ? [[p.x, p.y - reach], [p.x, p.y + reach]] : [[p.x, p.y]];
-  });
+  const bends = e.points.slice(1, -1).map((p) => [p.x, p.y]);
   const points = [[start[0], start[1] + (e.upward ? 6 : 0)], ...bends, [end[0], end[1] - (e.upward ? 0 : 6)]];
   return svg("g", { class: taken ? "edge taken" : "edge" },
     svg("path", { class: "stroke", d: curve(points) }),
@@ -66,7 +62,7 @@ function curve(points) {
   });
   return `M${points[0]}` + points.slice(1).map(([x, y], i) => {
     const [x0, y0] = points[i];
-    const reach = (y - y0) * 0.45;
+    const reach = (y - y0) * 0.5;
     return `C${x0 + tangents[i] * reach},${y0 + reach} ${x - tangents[i + 1] * reach},${y - reach} ${x},${y}`;
   }).join("");
 }

@@ -64,16 +64,28 @@ function rateMeter() {
   };
 }
 
+// steadier counts as retrying only what stays so for several polls. A message that
+// came after its worker's last heartbeat looks like a retry for a moment.
+function steadier() {
+  let recent = [];
+  return (s) => {
+    recent = [...recent.slice(-4), s.retrying];
+    const retrying = s.workers.length > 0 ? Math.min(...recent) : s.retrying;
+    return { ...s, retrying, in_flight: s.in_flight + s.retrying - retrying };
+  };
+}
+
 export function watchStatus(api, name) {
   const throughput = new Chart("throughput", { done: "accent", duplicate: "good", retry: "warn", dead: "bad" });
   const backlog = new Chart("backlog", { backlog: "accent", "in flight": "good", retrying: "warn" });
   const meter = rateMeter();
+  const steady = steadier();
   let paused = false;
 
   async function refresh() {
     let s;
     try {
-      s = await api("status");
+      s = steady(await api("status"));
     } catch (error) {
       health("bad", "no answer");
       return trouble(error.message);
