@@ -13,6 +13,8 @@ const (
 	// timerPatience is for how many leases an unsettled message holds back the timers
 	// that come due after it was stored.
 	timerPatience = 3
+	// minRetentionLeases is for how many leases a token is kept at least.
+	minRetentionLeases = 4
 )
 
 // Advance moves the clock on by d, stopping for each thing that comes due on the way:

@@ -81,6 +81,7 @@ func (k *Kit) Deploy(build Constructor) {
 	if k.cfg.Name != "" && cfg.Name != k.cfg.Name {
 		k.t.Fatalf("consumertest: cannot deploy consumer %s over consumer %s: another name needs another kit", cfg.Name, k.cfg.Name)
 	}
+	cfg.Retention = max(cfg.Retention, minRetentionLeases*cfg.Lease)
 	backoff := cfg.Backoff
 	cfg.Backoff = func(attempt int) time.Duration {
 		k.backoff = backoff(attempt)

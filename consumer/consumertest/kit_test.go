@@ -138,7 +138,7 @@ func TestRetriesDeadLettersAndRedrive(t *testing.T) {
 	equal(t, "outcome", k.Deliver(deposit{"a", "k", 5}).Outcome, consumer.Snoozed)
 	equal(t, "a copy", k.Deliver(deposit{"a", "k", 5}).Outcome, consumertest.Held)
 	k.Advance(time.Hour)
-	at := func(ms time.Duration) time.Time { return start.Add(ms * time.Millisecond) }
+	at := func(ms int) time.Time { return start.Add(time.Duration(ms) * time.Millisecond) }
 	equal(t, "runs", times, []time.Time{start, at(60_000), at(60_500), at(61_500)})
 	equal(t, "the clock", k.Now(), start.Add(time.Hour))
 	l := k.DeadLetters()[0]
@@ -363,4 +363,13 @@ func TestMisuseEndsTheTest(t *testing.T) {
 			t.Errorf("got %q, want a failure with %q", output, want)
 		}
 	}
+}
+
+func TestTokensOutliveFourLeases(t *testing.T) {
+	k := consumertest.New(t, bank(nil, func(c *consumer.Config) { c.Retention = time.Second }))
+	k.Deliver(deposit{"a", "k", 5})
+	k.Advance(time.Minute - time.Millisecond)
+	equal(t, "within four leases", k.Deliver(deposit{"a", "k", 5}).Outcome, consumer.Duplicate)
+	k.Advance(time.Millisecond)
+	equal(t, "after them", k.Deliver(deposit{"a", "k", 5}).Outcome, consumer.Done)
 }
