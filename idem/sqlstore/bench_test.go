@@ -3,6 +3,10 @@ package sqlstore_test
 import (
 	"crypto/rand"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,7 +15,7 @@ import (
 )
 
 // BenchmarkClaimCommit takes batches through the store from one goroutine,
-// starting with empty tables.
+// starting with empty tables. On Linux it also reports CPU time.
 func BenchmarkClaimCommit(b *testing.B) {
 	for _, kind := range targets {
 		b.Run(kind.name, func(b *testing.B) {
@@ -20,16 +24,48 @@ func BenchmarkClaimCommit(b *testing.B) {
 				for name, step := range map[string]func(*fixture, int, int){"keyless": keylessBatch, "keyed": orderBatch} {
 					b.Run(fmt.Sprintf("%s/%d", name, size), func(b *testing.B) {
 						f := newFixture(b, g.database(b).Open(b), sqlstore.Config{})
-						n := 0
+						n, client, server := 0, cpuTime(os.Getpid(), false), g.cpuTime()
 						for ; b.Loop(); n++ {
 							step(f, n, size)
 						}
 						b.ReportMetric(float64(n*size)/b.Elapsed().Seconds(), "msgs/s")
+						perMessage := func(d time.Duration) float64 { return float64(d.Microseconds()) / float64(n*size) }
+						b.ReportMetric(perMessage(cpuTime(os.Getpid(), false)-client), "client-µs/msg")
+						b.ReportMetric(perMessage(g.cpuTime()-server), "server-µs/msg")
 					})
 				}
 			}
 		})
 	}
+}
+
+func (g target) cpuTime() time.Duration {
+	if g.server == nil {
+		return 0
+	}
+	return cpuTime(g.server.PID(), true)
+}
+
+// cpuTime is what a process has used so far, or zero where there is no /proc.
+func cpuTime(pid int, withChildren bool) (total time.Duration) {
+	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, path := range paths {
+		stat, _ := os.ReadFile(path)
+		_, rest, _ := strings.Cut(string(stat), ") ")
+		fields := strings.Fields(rest) // state, parent, ..., and four times from the twelfth
+		if len(fields) < 15 || (path != fmt.Sprintf("/proc/%d/stat", pid) && (!withChildren || fields[1] != strconv.Itoa(pid))) {
+			continue
+		}
+		times := fields[11:13]
+		if withChildren {
+			times = fields[11:15]
+		}
+		for _, field := range times {
+			ticks, _ := strconv.Atoi(field)
+			total += time.Duration(ticks) * 10 * time.Millisecond
+		}
+	}
+	return total
 }
 
 func keylessBatch(f *fixture, n, size int) {

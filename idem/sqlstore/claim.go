@@ -17,7 +17,7 @@ func (b *backend) Claim(ctx context.Context, c *store.Claim) error {
 	}
 	b.purge(ctx, offered, busyStep)
 
-	return failed(ctx, "claim", transact(ctx, b.server, lazy, c.Scope, func(s session) error {
+	return failed(ctx, "claim", hasten(ctx, b.server, lazy, c.Scope, func(s session) error {
 		rows := newBatch(c.Scope, offered)
 		rows.bodies = true
 		for i := range c.Groups {

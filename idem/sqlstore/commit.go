@@ -17,7 +17,7 @@ const (
 
 // Commit implements store.Tokens.
 func (b *backend) Commit(ctx context.Context, c *store.Commit) error {
-	return failed(ctx, "commit", transact(ctx, b.server, durable, c.Scope, func(s session) error {
+	return failed(ctx, "commit", hasten(ctx, b.server, durable, c.Scope, func(s session) error {
 		rows, err := lockCommit(ctx, s, c)
 		if err != nil {
 			return err
@@ -71,6 +71,7 @@ func (b *batch) commit(c *store.Commit) {
 		g := &c.Groups[i]
 		v := b.judge(g)
 		report(c, g, v)
+		b.needsLocks = b.needsLocks || v != accepted
 		switch v {
 		case accepted:
 			b.accept(g, millis(c.Retention))

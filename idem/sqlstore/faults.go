@@ -17,12 +17,12 @@ const (
 	other     fault = iota
 	conflict        // another transaction won; trying again at once may work
 	outage          // the connection or the server is gone, or takes no writes
-	duplicate       // MySQL refused a row that is there
+	duplicate       // a row was refused because it is there
 	noTable
 )
 
-// errRaced is the conflict over a row that did not exist, and so had no lock.
-var errRaced = errors.New("another transaction inserted the same row")
+// errRaced is the conflict over a row that was not locked when it was read.
+var errRaced = errors.New("another transaction wrote the same row")
 
 // outageError marks an error as an outage when its type alone does not show it.
 type outageError struct{ error }
@@ -68,7 +68,9 @@ func postgresFault(state string) fault {
 	case "57P01", "57P02", "57P03", // shut down, crashed, starting
 		"53100", "53300", "25006", "25P03": // disk full, too many connections, read-only, stalled
 		return outage
-	case "42P01":
+	case "23505":
+		return duplicate
+	case "42P01", "42883", "3F000": // no such table, function or schema
 		return noTable
 	}
 	if strings.HasPrefix(state, "08") { // connection exception

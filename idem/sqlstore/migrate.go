@@ -46,11 +46,7 @@ func migrations(d Dialect, cfg Config, from int) ([]string, error) {
 		if err != nil {
 			return nil, fmt.Errorf("sqlstore: %w", err)
 		}
-		for text := range strings.SplitSeq(uncomment(names.Replace(string(file))), ";") {
-			if text = strings.TrimSpace(text); text != "" {
-				script = append(script, text)
-			}
-		}
+		script = append(script, splitScript(uncomment(names.Replace(string(file))))...)
 	}
 	return script, nil
 }

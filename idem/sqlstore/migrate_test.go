@@ -90,7 +90,11 @@ func testDDL(t *testing.T, g target) {
 	script, err := sqlstore.DDL(g.dialect, cfg)
 	must(t, err)
 	for range 2 {
-		admin.exec(strings.Split(strings.TrimSuffix(script, ";\n"), ";")...)
+		if g.dialect == sqlstore.MySQL { // whose driver takes one statement at a time
+			admin.exec(strings.Split(strings.TrimSuffix(script, ";\n"), ";")...)
+		} else {
+			admin.exec(script)
+		}
 	}
 	admin.exec(grants...)
 

@@ -48,7 +48,7 @@ func (s *mysqlSession) load(ctx context.Context, b *batch) error {
 	for tokens := range slices.Chunk(b.tokens, statementRows) {
 		ids := column(tokens, func(t *tokenRow) []byte { return t.id[:] })
 		err := each(ctx, s, "load_tokens", []any{ids}, []any{&name, &purgeAt, &record}, func() error {
-			return b.byID[store.TokenID(name)].read(nil, purgeAt, record)
+			return b.byID[store.TokenID(name)].read(0, purgeAt, record)
 		})
 		if err != nil {
 			return err
@@ -158,14 +158,26 @@ func (s *mysqlSession) commit(ctx context.Context) error {
 }
 
 func (s *mysqlSession) release(ctx context.Context) {
-	if s.tx != nil {
-		_ = s.tx.Rollback() // if it fails, so does the ROLLBACK below
-	}
 	if !s.ended {
 		// First, because turning autocommit on commits.
 		s.restore = append([]string{"ROLLBACK AND NO CHAIN NO RELEASE"}, s.restore...)
 	}
-	giveBack(ctx, s.conn, s.restore...)
+	if s.tx == nil {
+		giveBack(ctx, s.conn, s.restore...)
+		return
+	}
+	// A tx must be ended through the driver, which nothing can interrupt. On a
+	// silent connection that is left to wait until the connection breaks.
+	released := make(chan struct{})
+	go func() {
+		defer close(released)
+		_ = s.tx.Rollback() // if it fails, so does what follows
+		giveBack(ctx, s.conn, s.restore...)
+	}()
+	select {
+	case <-released:
+	case <-ctx.Done():
+	}
 }
 
 func (s *mysqlSession) handlerTx() *sql.Tx { return s.tx }

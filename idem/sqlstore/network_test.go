@@ -5,12 +5,14 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/onceflow/onceflow/idem/sqlstore"
 	"github.com/onceflow/onceflow/internal/store"
@@ -58,6 +60,10 @@ func (g target) proxied(t *testing.T, database *testenv.Database) (*proxy, *sql.
 	})
 	through := *database
 	through.DSN = strings.Replace(database.DSN, g.server.Addr(), listener.Addr().String(), 1)
+	if g.dialect == sqlstore.PostgreSQL {
+		// This rules out the save that is a transaction by itself, so COMMIT is sent.
+		through.DSN += "&default_transaction_isolation=serializable"
+	}
 	return p, through.Open(t)
 }
 
@@ -147,6 +153,34 @@ func testLostConnection(t *testing.T, g target) {
 	}
 }
 
+// The connection goes silent at a call's first request, or as it tidies up.
+func testSilentConnection(t *testing.T, g target) {
+	if g.server == nil {
+		t.Skip("SQLite has no connection")
+	}
+	p, db := g.proxied(t, g.database(t))
+	f := newLedger(t, db, sqlstore.Config{})
+	for _, text := range []string{"", "rollback"} {
+		for _, inHandler := range []bool{false, true} {
+			c, commit := f.claim("m", fmt.Sprint(text, inHandler)), f.Commit
+			c.Scope.Epoch++ // so that it rolls back
+			if inHandler {
+				commit = f.begin().slot.Close().Commit
+			}
+			p.set(trap{text: text, resume: make(chan struct{})})
+			done := async(t, func(ctx context.Context) error {
+				ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+				defer cancel()
+				return commit(ctx, c)
+			})
+			testenv.Eventually(t, "the call to return", func() bool { return len(done) > 0 })
+			if p.next.Store(nil); <-done == nil {
+				t.Errorf("a commit succeeded that fell silent at %q", text)
+			}
+		}
+	}
+}
+
 // heldCommit starts a commit through a proxy and stops it just before COMMIT,
 // with all its locks.
 func heldCommit(t *testing.T, g target) (direct *fixture, c *store.Commit, resume chan struct{}, done <-chan error) {
@@ -191,6 +225,7 @@ func testSetEpochWaits(t *testing.T, g target) {
 func testStalledWorker(t *testing.T, g target) {
 	t.Parallel() // it waits ten seconds for the server
 	f, c, resume, committed := heldCommit(t, g)
+	must(t, f.Forgive(patient(t), "orders", []store.Held{{Tokens: []store.TokenID{c.Groups[0].Tokens[0].ID}}})) // waits for the lock
 	claim := f.newClaim("m", "key")
 	must(t, f.Claim(patient(t), claim))
 	close(resume)

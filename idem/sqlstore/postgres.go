@@ -6,20 +6,34 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/store"
 )
 
-// postgres is a PostgreSQL server. A claim or a commit takes four round trips:
-// BEGIN, load, save and COMMIT. All settings and locks end with the transaction,
-// so the pool's connections stay as they were.
+// postgres is a PostgreSQL server. A claim or a commit takes two round trips if
+// nothing is in its way (see try), and otherwise four: BEGIN, load, save and COMMIT.
+// All settings and locks end with the transaction, so the pool's connections stay
+// as they were.
 type postgres struct {
-	db     *sql.DB
-	sql    statements
-	prefix string
-	texts  sync.Map // from the names of statements to their text as it is sent
+	db      *sql.DB
+	sql     statements
+	prefix  string
+	claimed claimedRows
+	lost    atomic.Pointer[time.Time] // when a try last met another worker
+}
+
+// openPostgres numbers the placeholders.
+func openPostgres(db *sql.DB, stmts statements, prefix string) *postgres {
+	p := &postgres{db: db, sql: statements{}, prefix: prefix}
+	for name, text := range stmts {
+		for n := 1; strings.Contains(text, "?"); n++ {
+			text = strings.Replace(text, "?", "$"+strconv.Itoa(n), 1)
+		}
+		p.sql[name] = text
+	}
+	return p
 }
 
 func (p *postgres) begin(ctx context.Context, m mode, scope store.Scope) (session, error) {
@@ -50,13 +64,13 @@ func (p *postgres) opening(scope store.Scope) string {
 	if scope.StoreID == 0 {
 		return p.sql["plan_by_index"]
 	}
-	return p.sql["plan_by_index"] + ";SELECT pg_advisory_xact_lock_shared(" + p.lockKey(scope.Name) + ")"
+	return p.sql["plan_by_index"] + fmt.Sprintf(";SELECT pg_advisory_xact_lock_shared(%d)", p.lockKey(scope.Name))
 }
 
 // lockKey leaves out the schema, which workers may name or leave to the search
 // path. Two stores that share a key only make SetEpoch wait for both.
-func (p *postgres) lockKey(scope string) string {
-	return strconv.FormatUint(store.Fingerprint([]byte("onceflow "+p.prefix+" "+scope))>>1, 10)
+func (p *postgres) lockKey(scope string) int64 {
+	return int64(store.Fingerprint([]byte("onceflow "+p.prefix+" "+scope)) >> 1)
 }
 
 func (p *postgres) lend(wait, life context.Context, stall time.Duration) (loan, error) {
@@ -105,36 +119,4 @@ func (p *postgres) inspect(ctx context.Context, s session) (findings []store.Fin
 		return nil
 	})
 	return findings, err
-}
-
-// text returns a statement with its placeholders numbered. Given several names,
-// separated by spaces, it joins them into one statement whose answer is the
-// number of rows that it wrote, timers aside.
-func (p *postgres) text(names string) string {
-	if text, ok := p.texts.Load(names); ok {
-		return text.(string)
-	}
-	text := p.sql[names]
-	if strings.Contains(names, " ") {
-		var with []string
-		count := "0"
-		for i, name := range strings.Fields(names) {
-			if strings.HasSuffix(name, "_timers") {
-				with = append(with, fmt.Sprintf("w%d AS (%s)", i, p.sql[name]))
-				continue
-			}
-			with = append(with, fmt.Sprintf("w%d AS (%s RETURNING 1)", i, p.sql[name]))
-			count += fmt.Sprintf(" + (SELECT count(*) FROM w%d)", i)
-		}
-		text = "WITH " + strings.Join(with, ",\n") + "\nSELECT " + count
-	}
-	var numbered strings.Builder
-	for i, piece := range strings.Split(text, "?") {
-		if i > 0 {
-			numbered.WriteString("$" + strconv.Itoa(i))
-		}
-		numbered.WriteString(piece)
-	}
-	p.texts.Store(names, numbered.String())
-	return numbered.String()
 }

@@ -13,7 +13,7 @@ func (b *backend) Token(ctx context.Context, _, _ string, id store.TokenID) (*st
 	err := b.call(ctx, "read a token", reading, func(s session) error {
 		var record []byte
 		return each(ctx, s, "read_token", []any{id[:]}, []any{&now, &record}, func() error {
-			return t.read(nil, 0, record)
+			return t.read(0, 0, record)
 		})
 	})
 	if err != nil || !t.live(now) {

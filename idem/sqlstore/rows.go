@@ -2,23 +2,19 @@ package sqlstore
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/onceflow/onceflow/internal/limit"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
 // row is what a batch knows of any row. Times are Unix milliseconds.
 type row struct {
-	found   bool // load found and locked it
-	changed bool // save must write it
-	moved   bool // an indexed column is among the changes
-	place   any  // where load found it, if the database has such addresses
+	found   bool  // load found it
+	changed bool  // save must write it
+	moved   bool  // an indexed column is among the changes
+	rowid   int64 // on SQLite
 	purgeAt int64
 }
 
@@ -53,6 +49,8 @@ type tokenRow struct {
 	alone    bool // the claim was made Alone
 	refused  bool // released by a commit whose verdict was no
 	flip     bool // means nothing; changed to make MySQL sync
+
+	seen [recordSize]byte // the start of the record as it was loaded
 }
 
 // The flags of a record, and its size without the result.
@@ -86,12 +84,12 @@ func (t *tokenRow) record() []byte {
 }
 
 // read fills in a row that was found. It keeps no reference to record.
-func (t *tokenRow) read(place any, purgeAt int64, record []byte) error {
+func (t *tokenRow) read(rowid, purgeAt int64, record []byte) error {
 	if len(record) < recordSize || store.State(record[0]) < store.Claimed || store.State(record[0]) > store.Dead {
 		return fmt.Errorf("the record of token %x is damaged: restore the row or delete it", t.id)
 	}
 	word := func(i int) uint64 { return binary.BigEndian.Uint64(record[8*i:]) }
-	t.row = row{found: true, place: place, purgeAt: purgeAt}
+	t.row, t.seen = row{found: true, rowid: rowid, purgeAt: purgeAt}, [recordSize]byte(record)
 	t.Token = store.Token{
 		State: store.State(record[0]), Strikes: record[2], Deaths: record[3],
 		Attempts: binary.BigEndian.Uint32(record[4:]), Stamp: int64(word(1)), Fingerprint: word(2),
@@ -125,6 +123,10 @@ type entityRow struct {
 	fence, deadline                  int64  // zero if not leased
 	body                             []byte // as loaded
 	newBody                          []byte // to store; nil leaves the stored one
+
+	// seen is the version, number, expiry, fence and deadline as they were loaded.
+	// No other column changes unless one of these does.
+	seen [5]int64
 }
 
 // columns lists where a row's integers are scanned to, in the order of every
@@ -154,6 +156,7 @@ func (e *entityRow) read(scanned *entityRow) {
 	key := e.key
 	*e = *scanned
 	e.key, e.found = key, true
+	e.seen = [...]int64{e.version, e.number, e.expires, e.fence, e.deadline}
 }
 
 // versionAt is zero if there is no entity, or it has expired.
@@ -173,81 +176,4 @@ func (e *entityRow) entity() store.Entity {
 		out.Expires = time.UnixMilli(e.expires)
 	}
 	return out
-}
-
-// batch is the rows that one call works on, and what it adds to the outbox.
-type batch struct {
-	scope    store.Scope
-	bodies   bool         // whether to load the entities' bodies
-	tokens   []*tokenRow  // sorted by lock
-	entities []*entityRow // likewise
-	byID     map[store.TokenID]*tokenRow
-	byKey    map[string]*entityRow
-
-	now            int64
-	storeID, epoch int64 // the stored guard; zero if there is none
-
-	// witness is a token that an earlier commit settled and that an answer rests
-	// on, if there is one. That commit must be durable before the answer is given.
-	witness *tokenRow
-
-	parts                   []part
-	setTimers, cancelTimers []store.Timer
-}
-
-func newBatch(scope store.Scope, groups int) *batch {
-	return &batch{scope: scope, byID: make(map[store.TokenID]*tokenRow, groups), byKey: map[string]*entityRow{}}
-}
-
-func (b *batch) addToken(id store.TokenID) {
-	if b.byID[id] == nil {
-		t := &tokenRow{id: id}
-		b.byID[id], b.tokens = t, append(b.tokens, t)
-	}
-}
-
-func (b *batch) addKey(key string) {
-	if key != "" && b.byKey[key] == nil {
-		e := &entityRow{key: key}
-		b.byKey[key], b.entities = e, append(b.entities, e)
-	}
-}
-
-// lock loads the rows, in the order that every worker uses so that none
-// deadlocks, and checks the guard.
-func (b *batch) lock(ctx context.Context, s session) error {
-	if err := checkName("scope", b.scope.Name); err != nil {
-		return err
-	}
-	for _, e := range b.entities {
-		if len(e.key) > limit.Key {
-			return fmt.Errorf("a key of %d bytes is over the limit of %d", len(e.key), limit.Key)
-		}
-	}
-	slices.SortFunc(b.tokens, func(x, y *tokenRow) int { return bytes.Compare(x.id[:], y.id[:]) })
-	slices.SortFunc(b.entities, func(x, y *entityRow) int { return strings.Compare(x.key, y.key) })
-	if err := s.load(ctx, b); err != nil {
-		return err
-	}
-	return b.checkGuard()
-}
-
-func (b *batch) checkGuard() error {
-	switch {
-	case b.scope.StoreID == 0:
-		return nil
-	case uint64(b.storeID) != b.scope.StoreID:
-		return store.ErrForgot
-	case uint64(b.epoch) != b.scope.Epoch:
-		return store.ErrDeposed
-	}
-	return nil
-}
-
-// checkName refuses what MySQL outside its strict mode would cut short.
-func checkName(what, name string) error {
-	if len(name) > 255 {
-		return fmt.Errorf("a %s of %d bytes is over the limit of 255", what, len(name))
-	}
-	return nil
 }

@@ -77,6 +77,14 @@ type session interface {
 	release(ctx context.Context)
 }
 
+// optimist is a server that can run a claim or a commit without a transaction.
+type optimist interface {
+	// try runs do on a session whose load locks nothing, and whose save writes all
+	// or nothing, on condition that the guard and the changed rows are as they were
+	// loaded. If not, or if it would rather not try, it fails with a conflict.
+	try(ctx context.Context, m mode, do func(session) error) error
+}
+
 // loan is a session that a handler uses first.
 type loan interface {
 	session
@@ -107,6 +115,16 @@ func transact(ctx context.Context, db server, m mode, scope store.Scope, do func
 		}
 		return s.commit(ctx)
 	})
+}
+
+// hasten is transact for a claim or a commit, which it first tries without locks.
+func hasten(ctx context.Context, db server, m mode, scope store.Scope, do func(session) error) error {
+	if o, ok := db.(optimist); ok {
+		if err := o.try(ctx, m, do); classify(err) != conflict {
+			return err
+		}
+	}
+	return transact(ctx, db, m, scope, do)
 }
 
 // call is transact for a method of the contract that checks no guard.
@@ -203,11 +221,11 @@ func affected(r sql.Result, err error) (int64, error) {
 	return r.RowsAffected()
 }
 
-// giveBack runs the statements that restore a connection, even if ctx has ended,
-// and returns it to the pool. If one fails, the connection is closed instead.
+// giveBack runs the statements that restore a connection and returns it to the
+// pool. If one fails, or ctx ends, the connection is closed instead.
 func giveBack(ctx context.Context, conn *sql.Conn, restore ...string) {
 	if len(restore) > 0 {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		ctx, cancel := context.WithTimeout(ctx, stallLimit)
 		defer cancel()
 		for _, text := range restore {
 			if _, err := conn.ExecContext(ctx, text); err != nil {

@@ -89,7 +89,7 @@ func (s *sqliteSession) load(ctx context.Context, b *batch) error {
 		var e entityRow
 		keys := jsonArray(b.entities, func(b []byte, e *entityRow) []byte { return appendHexString(b, []byte(e.key)) })
 		args := []any{flag(b.bodies), keys, blob(b.scope.Name)}
-		err = each(ctx, s, "load_entities", args, e.targets(&i, &e.place, &e.body), func() error {
+		err = each(ctx, s, "load_entities", args, e.targets(&i, &e.rowid, &e.body), func() error {
 			b.entities[i].read(&e)
 			return nil
 		})
@@ -115,9 +115,9 @@ func (s *sqliteSession) save(ctx context.Context, b *batch) (err error) {
 		case t.inserted():
 			write("insert_token", t.id[:], t.purgeAt, t.record())
 		case t.moved:
-			write("move_token", t.purgeAt, t.record(), t.place)
+			write("move_token", t.purgeAt, t.record(), t.rowid)
 		case t.changed:
-			write("update_token", t.record(), t.place)
+			write("update_token", t.record(), t.rowid)
 		}
 	}
 	for _, e := range b.entities {
@@ -125,9 +125,9 @@ func (s *sqliteSession) save(ctx context.Context, b *batch) (err error) {
 		case e.inserted():
 			write("insert_entity", e.values(scope, blob(e.key))...)
 		case e.moved:
-			write("move_entity", append(e.values(), e.place)...)
+			write("move_entity", append(e.values(), e.rowid)...)
 		case e.changed:
-			write("update_entity", e.version, e.schema, e.expires, e.fence, e.deadline, e.newBody, e.place)
+			write("update_entity", e.version, e.schema, e.expires, e.fence, e.deadline, e.newBody, e.rowid)
 		}
 	}
 	for _, t := range b.cancelTimers {

@@ -150,7 +150,7 @@ func New(ctx context.Context, db *sql.DB, cfg Config) (*idem.Store, error) {
 	case SQLite:
 		b.server, err = openSQLite(ctx, db, stmts)
 	case PostgreSQL:
-		b.server = &postgres{db: db, sql: stmts, prefix: cfg.Prefix}
+		b.server = openPostgres(db, stmts, cfg.Prefix)
 	case MySQL:
 		b.server = &mysql{db: db, sql: stmts}
 	}
@@ -169,7 +169,7 @@ func New(ctx context.Context, db *sql.DB, cfg Config) (*idem.Store, error) {
 }
 
 // backend implements the store contract. Every decision is made here, in Go,
-// on rows that a session has locked; a server only reads and writes them.
+// on rows that a session has loaded; a server only reads and writes them.
 type backend struct {
 	db      *sql.DB
 	cfg     Config

@@ -69,6 +69,10 @@ func TestDatabases(t *testing.T) {
 				{"TxSwallowedRollback", testTxSwallowedRollback},
 				{"TxHandlersFaults", testTxHandlersFaults},
 				{"LostConnection", testLostConnection},
+				{"SilentConnection", testSilentConnection},
+				{"SameNumber", testSameNumber},
+				{"RowChangesUnderCommit", testRowChangesUnderCommit},
+				{"OnlyCommitsAreSynced", testOnlyCommitsAreSynced},
 				{"SetEpochWaits", testSetEpochWaits},
 				{"StalledWorker", testStalledWorker},
 				{"FinishedIsSynced", testFinishedIsSynced},
@@ -147,6 +151,20 @@ func testHugeCommit(t *testing.T, g target) {
 	}
 }
 
+func testSameNumber(t *testing.T, g target) {
+	f := newFixture(t, g.database(t).Open(t), sqlstore.Config{})
+	for _, names := range [][]string{{"a", "b"}, {"c"}} {
+		c := f.claim("m", names...)
+		for i := range c.Groups {
+			c.Groups[i].Entity.Number = 7
+		}
+		must(t, f.Commit(patient(t), c))
+	}
+	if n := f.number("SELECT count(*) FROM onceflow_entities WHERE number = 7"); n != 3 {
+		t.Errorf("%d entities were stored, want 3", n)
+	}
+}
+
 func testPoolOfOne(t *testing.T, g target) {
 	db := g.database(t).Open(t)
 	db.SetMaxOpenConns(1)
@@ -179,7 +197,7 @@ func testConnectionsComeBackUnchanged(t *testing.T, g target) {
 		must(t, db.QueryRowContext(t.Context(), map[sqlstore.Dialect]string{
 			sqlstore.SQLite:     "SELECT timeout || ' ' || synchronous FROM pragma_busy_timeout, pragma_synchronous",
 			sqlstore.MySQL:      "SELECT concat(@@wait_timeout, ' ', @@autocommit)",
-			sqlstore.PostgreSQL: "SELECT string_agg(name || setting, ' ' ORDER BY name) FROM pg_settings",
+			sqlstore.PostgreSQL: "SELECT string_agg(name || setting, ' ' ORDER BY name) FROM pg_settings WHERE name NOT LIKE 'plpgsql.%'",
 		}[g.dialect]).Scan(&s))
 		return s
 	}

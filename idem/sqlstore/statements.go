@@ -13,7 +13,8 @@ var sqlFiles embed.FS
 // names of the tables filled in.
 type statements map[string]string
 
-var tables = []string{"format", "guards", "tokens", "entities", "parcels", "timers", "registers"}
+// objects are the tables, and PostgreSQL's functions.
+var objects = []string{"format", "guards", "tokens", "entities", "parcels", "timers", "registers", "load", "save"}
 
 // loadStatements reads the shared statements and then the dialect's own.
 func loadStatements(d Dialect, cfg Config) (statements, error) {
@@ -44,7 +45,7 @@ func loadStatements(d Dialect, cfg Config) (statements, error) {
 	return stmts, nil
 }
 
-// tableNames fills in {prefix}, {schema} and each {table}. Config.validate has
+// tableNames fills in {prefix}, {schema} and each of the objects. Config.validate has
 // made sure that they need no escaping.
 func tableNames(d Dialect, cfg Config) (*strings.Replacer, error) {
 	quote := `"`
@@ -64,10 +65,26 @@ func tableNames(d Dialect, cfg Config) (*strings.Replacer, error) {
 		start = schema + "." + cfg.Prefix
 	}
 	pairs := []string{"{prefix}", cfg.Prefix, "{schema}", schema}
-	for _, table := range tables {
-		pairs = append(pairs, "{"+table+"}", start+table)
+	for _, name := range objects {
+		pairs = append(pairs, "{"+name+"}", start+name)
 	}
 	return strings.NewReplacer(pairs...), nil
+}
+
+// splitScript cuts a script at its semicolons, except in a function's body.
+func splitScript(script string) []string {
+	var stmts []string
+	var text string
+	for piece := range strings.SplitAfterSeq(script, ";") {
+		if text += piece; strings.Count(text, "$$")%2 == 1 {
+			continue
+		}
+		if stmt := strings.Trim(text, "; \n"); stmt != "" {
+			stmts = append(stmts, stmt)
+		}
+		text = ""
+	}
+	return stmts
 }
 
 // uncomment drops the lines that are comments.

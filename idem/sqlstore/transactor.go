@@ -172,6 +172,7 @@ func (t *handlerTx) Rollback() {
 
 // Commit implements store.Tx.
 func (t *handlerTx) Commit(ctx context.Context, c *store.Commit) error {
+	defer context.AfterFunc(ctx, t.kill)()
 	defer t.end()
 	if err := t.takeBack(errTxEnded); err != nil {
 		return err
@@ -180,8 +181,6 @@ func (t *handlerTx) Commit(ctx context.Context, c *store.Commit) error {
 		return fmt.Errorf("sqlstore: a handler's transaction commits one group, not %d", len(c.Groups))
 	}
 	g := &c.Groups[0]
-	defer context.AfterFunc(ctx, t.kill)()
-
 	v, err := t.write(ctx, c)
 	if err != nil {
 		report(c, g, refused)
