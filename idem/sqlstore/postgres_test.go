@@ -10,8 +10,8 @@ import (
 	"github.com/onceflow/onceflow/internal/testenv"
 )
 
-// A commit that has locked nothing waits for a row, which then changes. It must
-// store nothing, and hold back SetEpoch meanwhile.
+// A claimed row changes, before the commit or while it waits for the row. The
+// commit must store nothing, and hold back SetEpoch while it waits.
 func testRowChangesUnderCommit(t *testing.T, g target) {
 	if g.dialect != sqlstore.PostgreSQL {
 		t.Skip("only PostgreSQL writes rows that it has not locked")
@@ -37,10 +37,21 @@ func testRowChangesUnderCommit(t *testing.T, g target) {
 		set := async(t, func(ctx context.Context) error { return f.SetEpoch(ctx, f.scope) })
 		testenv.Eventually(t, "SetEpoch to wait", waiting(2))
 		must(t, errors.Join(rival.Commit(), <-committed, <-set))
-		if c.Groups[0].Committed || f.state(c) == store.Done ||
-			f.count("onceflow_parcels") != 0 || f.count("onceflow_entities WHERE body IS NOT NULL") != 0 {
-			t.Errorf("after %s the commit stored something", change)
-		}
+		f.wantRefused(c, "during "+change)
+
+		f = newFixture(t, g.database(t).Open(t), sqlstore.Config{})
+		c = f.claim("m", "key")
+		f.exec(change)
+		must(t, f.Commit(patient(t), c))
+		f.wantRefused(c, "after "+change)
+	}
+}
+
+func (f *fixture) wantRefused(c *store.Commit, when string) {
+	f.t.Helper()
+	if c.Groups[0].Committed || f.state(c) == store.Done ||
+		f.count("onceflow_parcels") != 0 || f.count("onceflow_entities WHERE body IS NOT NULL") != 0 {
+		f.t.Errorf("a commit %s stored something", when)
 	}
 }
 
