@@ -122,7 +122,7 @@ func (in *intake) receive(msg jetstream.Msg) error {
 	meta := handling.Meta{Subject: msg.Subject(), Header: msg.Headers(), Stream: md.Stream, Sequence: md.Sequence.Stream, Stored: md.Timestamp}
 	d := &delivery{
 		place: place{inbox: in.feed == in.inbox, sequence: md.Sequence.Stream},
-		msg:   msg, size: len(msg.Data()), touched: time.Now(),
+		msg:   msg, size: len(msg.Data()),
 	}
 	for name, values := range meta.Header {
 		for _, value := range values {

@@ -38,7 +38,8 @@ type place struct {
 type lane struct {
 	key   string
 	token store.TokenID
-	queue []*delivery // those not in its turn
+	queue []*delivery  // those not in its turn
+	first [1]*delivery // holds queue in the usual case
 
 	window   int           // the most messages to claim in one turn
 	busyWait time.Duration // how long it last waited for another worker
@@ -94,6 +95,7 @@ func newLanes(concurrency int) *lanes {
 func (l *lanes) add(ds []*delivery) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	now := time.Now()
 	for _, d := range ds {
 		if l.deliveries[d.place] != nil {
 			continue // the one ack settles both
@@ -105,7 +107,7 @@ func (l *lanes) add(ds []*delivery) {
 		if ln != nil && ln.rest == restBlocked && d.mustNotWait() {
 			continue
 		}
-		l.deliveries[d.place] = d
+		l.deliveries[d.place], d.touched = d, now
 		l.count(d, +1)
 
 		fresh := ln == nil
@@ -115,6 +117,7 @@ func (l *lanes) add(ds []*delivery) {
 			} else {
 				l.byKey[d.Group], ln.window = ln, maxWindow
 			}
+			ln.queue = ln.first[:0]
 			l.active++
 		}
 		ln.queue, ln.urgent = append(ln.queue, d), ln.urgent || d.Unblocks

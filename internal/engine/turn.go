@@ -27,6 +27,7 @@ type turn struct {
 	handling.Turn
 	lane  *lane
 	items []item
+	first [1]item // holds items in the usual case
 	alone bool
 
 	// Set by the claim.
@@ -94,9 +95,9 @@ func (l *lanes) next() []*turn {
 		if n == 0 || l.alone || len(l.suspects) > 0 {
 			continue
 		}
-		turns, block := make([]*turn, 0, n), make([]turn, n)
+		turns := make([]*turn, 0, n)
 		for room := maxClaim; len(turns) < n && room > 0; {
-			t, ln := &block[len(turns)], l.ready[len(turns)]
+			t, ln := new(turn), l.ready[len(turns)]
 			l.begin(t, ln, min(ln.window, room))
 			turns, room = append(turns, t), room-len(t.items)
 		}
@@ -109,7 +110,7 @@ func (l *lanes) next() []*turn {
 // begin moves up to n of a lane's messages into a turn. A producer's duplicate of
 // one of them stays behind, since a claim names no token twice.
 func (l *lanes) begin(t *turn, ln *lane, n int) {
-	t.lane, t.items = ln, make([]item, 0, min(n, len(ln.queue)))
+	t.lane, t.items = ln, slices.Grow(t.first[:0], min(n, len(ln.queue)))
 	var twins []*delivery
 	taken := 0
 	for _, d := range ln.queue {

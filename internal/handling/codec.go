@@ -50,7 +50,7 @@ func Unmarshal[T any](c Codec, data []byte, v *T) error {
 // zero returns T's zero value or, if T is a pointer, a pointer to one.
 func zero[T any]() (v T) {
 	if t := reflect.TypeFor[T](); t.Kind() == reflect.Pointer {
-		reflect.ValueOf(&v).Elem().Set(reflect.New(t.Elem()))
+		return reflect.New(t.Elem()).Convert(t).Interface().(T)
 	}
 	return v
 }

@@ -11,7 +11,7 @@ import (
 // alone prove nothing.
 const (
 	// MaxStrikes is the number of takeovers after which a message runs alone.
-	MaxStrikes = 2
+	MaxStrikes = 3
 	// MaxDeaths is the number of deaths alone that make it a dead letter.
 	MaxDeaths = 3
 )

@@ -113,9 +113,13 @@ func (r *Relay) Send(ctx context.Context, groups []store.CommitGroup, began, sto
 	var (
 		parcels []*parcel
 		byID    = map[store.ParcelID]*parcel{}
+		sizes   = map[store.ParcelID]int{}
 		decoded []outbox.Entry
 		err     error
 	)
+	for i := range groups {
+		sizes[groups[i].Parcel] += groups[i].Entries
+	}
 	// Nobody sweeps a parcel before its lease is over, so until then this is the first copy.
 	until := began.Add(r.Lease)
 	for i := range groups {
@@ -125,7 +129,7 @@ func (r *Relay) Send(ctx context.Context, groups []store.CommitGroup, began, sto
 		}
 		p := byID[g.Parcel]
 		if p == nil {
-			p = &parcel{id: g.Parcel, created: began, since: began, storeSince: storeTime}
+			p = &parcel{id: g.Parcel, created: began, since: began, storeSince: storeTime, entries: make([]entry, 0, sizes[g.Parcel])}
 			parcels, byID[g.Parcel] = append(parcels, p), p
 		}
 		if decoded, err = outbox.Decode(decoded[:0], g.Outbox); err != nil {
