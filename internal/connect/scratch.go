@@ -44,7 +44,7 @@ func (o Options) Scratch(label string) (Scratch, error) {
 	return s, nil
 }
 
-// Drop deletes the keys or tables under the prefix.
+// Drop deletes the keys, or the tables and functions, under the prefix.
 func (s Scratch) Drop(ctx context.Context, logger *slog.Logger) error {
 	store, err := s.OpenStore(ctx, logger)
 	if err != nil {
@@ -85,12 +85,14 @@ func (s Scratch) dropKeys(ctx context.Context, client *redis.Client) error {
 }
 
 func (s Scratch) dropTables(ctx context.Context, db *sql.DB) error {
-	list, quote := "SELECT table_schema, table_name FROM information_schema.tables", `"`
+	list, quote := "SELECT 'TABLE', table_schema, table_name FROM information_schema.tables", `"`
 	switch a, _ := s.storeAddress(); a.scheme {
 	case sqliteScheme:
-		list = "SELECT 'main', name FROM sqlite_schema WHERE type = 'table'"
+		list = "SELECT 'TABLE', 'main', name FROM sqlite_schema WHERE type = 'table'"
 	case "mysql":
 		quote = "`"
+	default:
+		list += " UNION ALL SELECT 'FUNCTION', routine_schema, routine_name FROM information_schema.routines"
 	}
 	quoted := func(name string) string { return quote + strings.ReplaceAll(name, quote, quote+quote) + quote }
 
@@ -99,21 +101,21 @@ func (s Scratch) dropTables(ctx context.Context, db *sql.DB) error {
 		return err
 	}
 	defer rows.Close()
-	var tables []string
+	var objects []string
 	for rows.Next() {
-		var schema, name string
-		if err := rows.Scan(&schema, &name); err != nil {
+		var kind, schema, name string
+		if err := rows.Scan(&kind, &schema, &name); err != nil {
 			return err
 		}
 		if strings.HasPrefix(name, s.prefix) {
-			tables = append(tables, quoted(schema)+"."+quoted(name))
+			objects = append(objects, kind+" "+quoted(schema)+"."+quoted(name))
 		}
 	}
 	if err := rows.Err(); err != nil {
 		return err
 	}
-	for _, table := range tables {
-		if _, err := db.ExecContext(ctx, "DROP TABLE "+table); err != nil {
+	for _, object := range objects {
+		if _, err := db.ExecContext(ctx, "DROP "+object); err != nil {
 			return err
 		}
 	}
