@@ -59,8 +59,13 @@ func TestABadNight(t *testing.T) {
 			rig.Receive(t, s.JS.PublishAsyncComplete())
 		}
 	}
-	s.Await(consumer.Dead, total)
-	s.Settle(w)
+	settle := func(outcome consumer.Outcome) {
+		for n := 0; n <= total; n += 500 { // each wait has its own patience
+			s.Await(outcome, n)
+		}
+		s.Settle(w)
+	}
+	settle(consumer.Dead)
 
 	list := s.spawn("dead list test --group --json")
 	began := time.Now()
@@ -102,7 +107,7 @@ func TestABadNight(t *testing.T) {
 		t.Fatalf("of %d letters, %d are left after %+v and %+v", left, s.countLetters(), a, b)
 	}
 
-	s.Settle(w)
+	settle(consumer.Done)
 	want := make([]int, perKey)
 	for i := range want {
 		want[i] = i
