@@ -101,7 +101,7 @@ func measureKills(r *run) sample {
 	r.resume()
 	for kill, before := 1, 0; kill <= kills; kill++ {
 		due := max(kill*r.input.events/(kills+2), before+1)
-		r.await("the contender to publish", func() bool { return published() >= due || r.remaining() == 0 })
+		r.await("the contender to publish", func() bool { return published() >= min(due, r.input.events) })
 		r.process.Kill()
 		if r.remaining() == 0 {
 			r.Fatalf("the input ran out before kill %d; raise -scale", kill)

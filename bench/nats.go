@@ -60,7 +60,7 @@ func (n *natsServer) unacked(s *scope) int {
 }
 
 func (n *natsServer) await(s *scope, what string, cond func() bool) {
-	for deadline := time.Now().Add(testenv.Patience); !cond(); s.sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(testenv.Patience); !cond(); s.sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.Fatalf("gave up after %v waiting for %s", testenv.Patience, what)
 		}
