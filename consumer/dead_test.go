@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"bytes"
 	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"strings"
@@ -41,6 +42,7 @@ func TestEveryBadMessageBecomesALetterThatSaysWhy(t *testing.T) {
 			{event{ID: "good", Key: "k", N: 2}, nil, `id "good" was already used for a message with other content`},
 			{nil, func(*msg, *blob) error { return fmt.Errorf("card: %w", consumer.Permanent(errors.New("stolen"))) }, "card: stolen"},
 			{nil, func(m *msg, _ *blob) error { return fmt.Errorf("attempt %d", m.Attempt) }, "attempt 3"},
+			{nil, func(*msg, *blob) error { return driver.ErrBadConn }, "bad connection"}, // of some other database
 			{nil, func(*msg, *blob) error { panic("oh no") }, "panic: oh no"},
 			{nil, func(m *msg, _ *blob) error { return m.Emit("out.a b\r\nPUB x", 1) }, "space or a control character"},
 			{nil, func(m *msg, _ *blob) error { return m.Emit("out.*", 1) }, "wildcard"},

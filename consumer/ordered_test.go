@@ -2,7 +2,9 @@ package consumer_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -221,4 +223,69 @@ func TestAConsumerCanBecomeOrderedAndBack(t *testing.T) {
 	r.Publish(values[60:]...)
 	r.Settle(plain)
 	wantOut(t, r, ids...)
+}
+
+func TestAHandoverAboveAStuckKeyRepeatsNothingAfterTokensExpired(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	shortenTokens(r)
+	cfg := ordered(r)
+	cfg.Lease, cfg.Retention = 5*time.Second, time.Second
+	values, ids := events(20, 5)
+	r.Publish(slices.Concat([]any{event{"stuck", "s", 1}}, values[:10], []any{event{"behind", "s", 1}}, values[10:])...)
+	w := startKeyed(r, cfg, func(ctx context.Context, m *msg, e *total) error {
+		if m.ID == "stuck" {
+			return consumer.Snooze(50 * time.Millisecond)
+		}
+		return add(ctx, m, e)
+	})
+	r.Await(consumer.Done, 20)
+	awaitStoreTime(r, time.Now().Add(time.Second))
+	w.Stop()
+	r.Settle(startKeyed(r, cfg, add))
+	wantOut(t, r, append(ids, "stuck", "behind")...)
+}
+
+// picky cannot decode the message with N = 1.
+var picky = consumer.NewCodec(func(*event) ([]byte, error) { return nil, nil }, func(data []byte, e *event) error {
+	if err := json.Unmarshal(data, e); err != nil || e.N != 1 {
+		return err
+	}
+	return errors.New("unknown type")
+})
+
+func TestAnOwnerYieldsToNewerCodeThatCanReadAMessage(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	older, newer := ordered(r), ordered(r)
+	older.Codec, newer.Version = picky, 1
+	handle := func(_ context.Context, m *msg, _ *total) error { return m.Emit("out.x", []byte(m.Key+" "+m.ID)) }
+	startKeyed(r, older, handle).AwaitReady()
+	standby := startKeyed(r, newer, handle)
+	standby.AwaitReady()
+	r.Publish(event{"1", "k", 0}, event{"2", "k", 1}, event{"3", "k", 0})
+	r.Settle(standby)
+	wantOrder(t, r, 3)
+}
+
+func TestARedriveOfABlockingUnreadableMessageTakesItsOwnID(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	cfg := ordered(r)
+	cfg.BlockOnFailure = true
+	broken := cfg
+	broken.Codec = picky
+	// The first block is by a message whose duplicate is behind it, the second by a
+	// duplicate of one that is done.
+	for i, messages := range [][]any{{event{"a", "", 1}, event{"a", "", 1}}, {event{"a", "", 1}}} {
+		r.Publish(append(messages, event{fmt.Sprint("after", i), "", 0})...)
+		w := start(r, broken, echo)
+		letter := r.Letters(1)[0]
+		w.Stop()
+		r.OK(r.Own().Redrive(t.Context(), letter))
+		w = start(r, cfg, echo)
+		r.Settle(w)
+		w.Stop()
+	}
+	wantOut(t, r, "a", "after0", "after1")
 }

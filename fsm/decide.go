@@ -54,10 +54,14 @@ func (p *play[T, D]) try(ctx context.Context, s *Step[T, D]) verdict {
 	if c.ahead || s.Msg.Timer != "" {
 		return verdict{outcome: machine.Early, from: from}
 	}
+	why := fmt.Errorf("%w: it can never apply", ErrConflict)
 	if _, known := p.table.rank[s.Event]; !known {
-		return p.conflict(ctx, s, fmt.Errorf("%w: the machine has no such event", ErrConflict))
+		why = fmt.Errorf("%w: the machine has no such event", ErrConflict)
 	}
-	return p.conflict(ctx, s, fmt.Errorf("%w: it can never apply", ErrConflict))
+	if err := p.run.DeferToNewerCode(why); err != nil { // whose table may have a row for it
+		return p.failed(err)
+	}
+	return p.conflict(ctx, s, why)
 }
 
 // conflict hands an event to the conflict action.

@@ -61,7 +61,8 @@ func loans() loanConfig {
 
 type loanRig struct {
 	*rig.Rig
-	worker *rig.Worker
+	version int
+	worker  *rig.Worker
 }
 
 func startLoans(t *testing.T, cfg loanConfig) loanRig {
@@ -73,7 +74,9 @@ func startLoans(t *testing.T, cfg loanConfig) loanRig {
 
 func (r *loanRig) run(cfg loanConfig) {
 	m := rig.Must(fsm.New(cfg))(r.T)
-	r.worker = r.Start(consumer.NewKeyed(r.JS, r.Store, r.Config(), func(*consumer.Msg[ev]) string { return "loan" }, m.Handle))
+	config := r.Config()
+	config.Version = r.version
+	r.worker = r.Start(consumer.NewKeyed(r.JS, r.Store, config, func(*consumer.Msg[ev]) string { return "loan" }, m.Handle))
 }
 
 // send plays events and returns the loan after them.
@@ -225,6 +228,27 @@ func TestAnUnknownStateWaitsForNewerCode(t *testing.T) {
 	if s := r.send(); s.State != "open" || r.Count(consumer.Dead) > 0 {
 		t.Errorf("state %s, with %d dead letters", s.State, r.Count(consumer.Dead))
 	}
+}
+
+func TestAnOlderMachineDoesNotIgnoreANewerOnesEvent(t *testing.T) {
+	t.Parallel()
+	older := loans()
+	older.OnConflict = func(context.Context, *loanStep, error) error { return nil }
+	newer := older
+	newer.Transitions = append(newer.Transitions, loanRow{Event: "waive", From: []string{"new"}, To: "closed"})
+	r := loanRig{Rig: rig.New(t), version: 1}
+	r.run(newer)
+	r.worker.AwaitReady()
+	r.worker.Stop()
+
+	r.version = 0
+	r.run(older)
+	r.Publish(ev{"waive", "once", 0})
+	testenv.Eventually(t, "a verdict", func() bool { return r.Count(consumer.Snoozed)+r.Count(consumer.Done) > 0 })
+	r.worker.Stop()
+	r.version = 1
+	r.run(newer)
+	equal(t, "history", story(r.send()), "waive applied new>closed 0")
 }
 
 func TestParkedEventsAndHistoryAreBounded(t *testing.T) {

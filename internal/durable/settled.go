@@ -3,14 +3,15 @@ package durable
 import (
 	"cmp"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
 
 // Settled is the sequences of one incarnation of a stream that a consumer has
-// acked without a gap. What lies inside is done, whether or not its token is
-// still there. It is stored as JSON.
+// acked. What lies inside is done, whether or not its token is still there. It is
+// stored as JSON.
 type Settled struct {
 	Stream time.Time `json:"stream_created"`
 	Ranges []Range   `json:"ranges"`
@@ -32,17 +33,13 @@ type Range struct {
 
 // Contains reports whether a message is settled.
 func (s *Settled) Contains(seq uint64, stored time.Time) bool {
-	for _, r := range s.Ranges {
-		if r.First <= seq && seq <= r.Last {
-			return !stored.After(s.Through)
-		}
-	}
-	return false
+	i := sort.Search(len(s.Ranges), func(i int) bool { return s.Ranges[i].Last >= seq })
+	return i < len(s.Ranges) && s.Ranges[i].First <= seq && !stored.After(s.Through)
 }
 
 // Observe adds what a durable consumer has acked, on the stream that was created
-// at the given time.
-func (s *Settled) Observe(stream time.Time, info *jetstream.ConsumerInfo) {
+// at the given time, and any ranges above its ack floor that are known to be settled.
+func (s *Settled) Observe(stream time.Time, info *jetstream.ConsumerInfo, above ...Range) {
 	if info.TimeStamp.Before(s.Through) {
 		return // a slow worker's view, perhaps of an earlier incarnation
 	}
@@ -53,11 +50,14 @@ func (s *Settled) Observe(stream time.Time, info *jetstream.ConsumerInfo) {
 		s.Durable, s.First = info.Created, firstSequence(info)
 	}
 	s.Through = info.TimeStamp
-	if info.AckFloor.Stream < s.First {
+
+	all := slices.Concat(s.Ranges, above)
+	if info.AckFloor.Stream >= s.First {
+		all = append(all, Range{s.First, info.AckFloor.Stream})
+	}
+	if len(all) == 0 {
 		return
 	}
-
-	all := append(slices.Clone(s.Ranges), Range{s.First, info.AckFloor.Stream})
 	slices.SortFunc(all, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
 	s.Ranges = all[:1]
 	for _, r := range all[1:] {

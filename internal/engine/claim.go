@@ -98,8 +98,12 @@ func (s *session) readAnswers(t *turn, g *store.ClaimGroup) (leased bool) {
 		case store.Yours:
 			it.claimed, it.id, it.token, leased = true, answer.ID, answer.Token, true
 		case store.Finished:
-			it.Meta.Stamp, it.left = idgen.ID(answer.Token.Stamp), true
-			s.ack(it.delivery, handling.Duplicate, nil)
+			if s.cfg.Duplicate(&it.Job) {
+				it.Meta.Stamp, it.left = idgen.ID(answer.Token.Stamp), true
+				s.ack(it.delivery, handling.Duplicate, nil)
+			} else if i < t.playable {
+				t.playable = i
+			}
 		case store.Mismatch: // it comes round again under its position
 			s.cfg.Mismatch(&it.Job)
 		case store.Later: // it failed a moment ago, in this or another copy

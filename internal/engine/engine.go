@@ -135,7 +135,11 @@ func (e *Engine) run(ctx context.Context) error {
 		}
 		e.health.reset(errStarting)
 		e.cfg.Logger.Warn("dropped the messages in flight, which will be delivered again", "reason", err)
-		if !sleep(ctx, 10*time.Millisecond) {
+		pause := 10 * time.Millisecond
+		if errors.Is(err, errYield) {
+			pause = 2 * time.Second // for a standby to take over
+		}
+		if !sleep(ctx, pause) {
 			return nil
 		}
 	}

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -18,7 +20,10 @@ const (
 	trickle    = 50
 )
 
-var errGap = fmt.Errorf("%w: a delivery of the ordered consumer went astray", errRestart)
+var (
+	errGap   = fmt.Errorf("%w: a delivery of the ordered consumer went astray", errRestart)
+	errYield = fmt.Errorf("%w: the next message cannot be decoded, and is left to a worker with a higher Config.Version", errRestart)
+)
 
 // pull asks a feed for as many messages as there is room for, so that none waits in
 // a buffer while its ack deadline runs.
@@ -39,6 +44,12 @@ func (s *session) pull(f *feed) {
 		switch err := in.fetch(n); {
 		case errors.Is(err, jetstream.ErrConsumerDeleted):
 			s.fail(errGone)
+		case errors.Is(err, errYield):
+			s.awaitedNewer.Store(time.Now().Unix())
+			for end := time.Now().Add(s.cfg.Lease); s.lanes.busy() && time.Now().Before(end) && sleep(s.intake, 10*time.Millisecond); {
+				continue // with the messages before it
+			}
+			s.fail(err)
 		case incurable(err):
 			s.fail(err)
 		case err != nil: // the watch tells an outage from a deletion, and reports it
@@ -64,6 +75,12 @@ func (l *lanes) awaitRoom(inbox bool) int {
 		}
 	}
 	return 0
+}
+
+func (l *lanes) busy() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.active > 0
 }
 
 // intake turns one feed's messages into deliveries.
@@ -104,9 +121,6 @@ func (in *intake) fetch(n int) error {
 			clear(in.batch)
 			in.batch = in.batch[:0]
 		}
-		if incurable(err) {
-			in.fail(err)
-		}
 	}
 	if err != nil {
 		return err
@@ -145,6 +159,18 @@ func (in *intake) receive(msg jetstream.Msg) error {
 		return nil
 	}
 	in.cfg.Identify(&d.Job, meta, msg.Data())
+	if d.Unread() && in.cfg.Ordered && in.cfg.Handler.Keyed {
+		// Its key is unknown, so nothing behind it is safe if newer code is to read it.
+		var newer bool
+		err := in.retry(in.intake, in.intake, "look for newer code", func(ctx context.Context) (err error) {
+			newer, err = in.NewerCodeExists(ctx)
+			return err
+		})
+		if err != nil || newer {
+			return cmp.Or(err, errYield)
+		}
+		d.Final = true
+	}
 	in.batch = append(in.batch, d)
 	return nil
 }

@@ -18,6 +18,7 @@ type delivery struct {
 	place
 	msg     jetstream.Msg
 	size    int
+	arrived time.Time
 	touched time.Time // when JetStream last heard about it; guarded by lanes.mu
 	suspect bool      // it has been taken over so often that it must run alone
 	parts   bool      // it came with a dead letter's parts, to be dropped once it is settled
@@ -73,6 +74,7 @@ type lanes struct {
 	byKey      map[string]*lane
 	byToken    map[store.TokenID]*lane
 	deliveries map[place]*delivery
+	newest     uint64  // the highest sequence of the source that has been held
 	ready      []*lane // waiting for a claim
 	suspects   []*lane // waiting to run alone
 	turns      map[*turn]struct{}
@@ -107,7 +109,10 @@ func (l *lanes) add(ds []*delivery) {
 		if ln != nil && ln.rest == restBlocked && d.mustNotWait() {
 			continue
 		}
-		l.deliveries[d.place], d.touched = d, now
+		l.deliveries[d.place], d.arrived, d.touched = d, now, now
+		if !d.inbox {
+			l.newest = max(l.newest, d.sequence)
+		}
 		l.count(d, +1)
 
 		fresh := ln == nil

@@ -3,8 +3,10 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/onceflow/onceflow/internal/durable"
 	"github.com/onceflow/onceflow/internal/registry"
 )
 
@@ -34,8 +36,14 @@ func (s *session) reportProgress(ctx context.Context) error {
 	if err := s.checkLapse(); err != nil || !s.acks.confirmed() {
 		return err
 	}
-	began := time.Now()
-	progress, err := s.registry.Report(ctx, s.streamCreated, s.sourceInfo.Load())
+	began, info := time.Now(), s.sourceInfo.Load()
+	// An ordered consumer is rewound to its ack floor at every handover. While one key
+	// holds that floor down, the tokens of what is done above it may expire.
+	var above []durable.Range
+	if s.cfg.Ordered && info.NumAckPending > 0 {
+		above = s.lanes.settledAbove(began.Add(-s.retention() / 100))
+	}
+	progress, err := s.registry.Report(ctx, s.streamCreated, info, above...)
 	if err == nil {
 		s.noteProgress(progress, began)
 	}
@@ -48,4 +56,28 @@ func (s *session) noteProgress(p registry.Progress, asOf time.Time) {
 	}
 	s.settled.Store(&p.Settled)
 	s.reported.Store(asOf)
+}
+
+// settledAbove returns the sequences between and after the source's messages that are
+// held, if one of those arrived before stuck. It is for an ordered consumer, which
+// has missed no delivery and gives none back: what it does not hold is settled.
+func (l *lanes) settledAbove(stuck time.Time) (ranges []durable.Range) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held, old := []uint64{l.newest + 1}, false
+	for _, d := range l.deliveries {
+		if !d.inbox {
+			held, old = append(held, d.sequence), old || d.arrived.Before(stuck)
+		}
+	}
+	if !old {
+		return nil
+	}
+	slices.Sort(held)
+	for i, next := range held[1:] {
+		if next > held[i]+1 {
+			ranges = append(ranges, durable.Range{First: held[i] + 1, Last: next - 1})
+		}
+	}
+	return ranges
 }

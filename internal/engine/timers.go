@@ -38,7 +38,7 @@ func (t *timers) fire(ctx context.Context) error {
 	}
 	t.lastLook = time.Now()
 
-	_, now, err := t.registry.Progress(ctx)
+	now, err := t.registry.Now(ctx)
 	if err != nil {
 		return err
 	}

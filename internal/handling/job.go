@@ -30,12 +30,18 @@ type Job struct {
 	// Unblocks says that the letter holds back its key.
 	Unblocks bool
 
+	// Final says that a refusal stands, even if newer code turns out to exist.
+	Final bool
+
 	value   any      // from Decode; dropped once a handler has had the chance to change it
 	timerID idgen.ID // of a firing
 	discard bool
 	refusal error // why the message is a dead letter without being handled
 	unread  bool  // the refusal came before the message's own id was claimed
 }
+
+// Unread reports whether the message was refused before its key and id were known.
+func (j *Job) Unread() bool { return j.unread }
 
 // Ids that onceflow makes up live apart from users' ids, and from each other.
 const (
@@ -91,13 +97,23 @@ func (r *Rules) IdentifyInbox(job *Job, meta Meta, kind ownstream.Kind, l *ownst
 	job.unread = job.unread && l.Unread
 
 	// A message that can be read at last takes its own id, which has no token
-	// yet: its producer's duplicates may be dead letters too. A letter that
-	// blocks its key must reach the handler's turn, so it cannot be a duplicate.
-	if l.Unread && !l.Blocking && job.Fingerprint != 0 {
+	// yet: its producer's duplicates may be dead letters too.
+	if l.Unread && job.Fingerprint != 0 {
 		return
 	}
 	job.Meta.ID = l.MessageID
 	r.name(job, letterIDs, l.ID.String())
+}
+
+// Duplicate reports whether a job whose token is finished needs only an ack. If not,
+// it has become a job that lets go of the key that its letter blocks.
+func (r *Rules) Duplicate(job *Job) bool {
+	if !job.Unblocks || job.Fingerprint == 0 {
+		return true
+	}
+	job.discard = true
+	r.name(job, letterIDs, job.Letter.String())
+	return false
 }
 
 // Mismatch turns a job whose id belongs to other content into one that is

@@ -202,6 +202,21 @@ func (r *Run) Fail(err error) {
 	r.failure = err
 }
 
+// DeferToNewerCode is called before a verdict that newer code might not share. If
+// there is such code, it makes the run fail, and returns why.
+func (r *Run) DeferToNewerCode(cause error) error {
+	newer, err := r.turn.world.NewerCodeExists(r)
+	if err == nil && !newer {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.failure, r.fault = err, err != nil; err == nil {
+		r.failure = fmt.Errorf("%w: %w", ErrNeedsNewerCode, cause)
+	}
+	return r.failure
+}
+
 // Reject makes the message a dead letter when the handler returns nil, but keeps
 // the run's effects.
 func (r *Run) Reject(err error) { r.rejection = err }

@@ -44,7 +44,7 @@ func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
 		return awaitNewerCode(token, fmt.Errorf("%w: the entity has version %d, and this worker %d",
 			ErrNeedsNewerCode, t.claimed.Schema, t.rules.Version))
 	}
-	if blocked := t.Entity.Blocked; t.rules.Ordered && blocked != 0 && blocked != int64(job.Letter) {
+	if blocked := t.Entity.Blocked; t.rules.Ordered && blocked != 0 && blocked != int64(job.Letter) && !job.discard {
 		return Release(token, Blocked)
 	}
 
@@ -68,6 +68,7 @@ func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
 	if size := run.Entity.Size(); err == nil && size > limit.Entity {
 		err = Permanentf("the entity would take %d bytes; the limit is %d", size, limit.Entity)
 	}
+	blameless := run.fault || tx != nil && t.transient(err)
 	if tx != nil && (err != nil || run.rejection != nil) {
 		tx.Rollback()
 		tx = nil
@@ -75,7 +76,7 @@ func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
 
 	switch {
 	case err != nil:
-		return t.fail(ctx, job, token, err, run.fault)
+		return t.fail(ctx, job, token, err, blameless)
 	case run.rejection != nil:
 		rejected := t.newRun(ctx, job)
 		rejected.effects = run.effects
@@ -93,15 +94,21 @@ func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
 // Fail decides what follows an error of a job's transaction, on a turn that has
 // been put back to where it was before the job.
 func (t *Turn) Fail(ctx context.Context, job *Job, token store.Token, err error) Result {
-	return t.fail(ctx, job, token, err, false)
+	return t.fail(ctx, job, token, err, t.transient(err))
 }
 
-func (t *Turn) fail(ctx context.Context, job *Job, token store.Token, err error, fault bool) Result {
+// transient reports whether the error of a handler that had the store's transaction
+// is the database's doing.
+func (t *Turn) transient(err error) bool {
+	transactor, ok := t.world.Backend().(store.Transactor)
+	return ok && err != nil && !IsPermanent(err) && transactor.Transient(err)
+}
+
+func (t *Turn) fail(ctx context.Context, job *Job, token store.Token, err error, blameless bool) Result {
 	token.Strikes, token.Deaths = 0, 0 // it ran, and the process lived
 	snooze, snoozed := errors.AsType[*SnoozeError](err)
-	transactor, _ := t.world.Backend().(store.Transactor)
 	switch {
-	case fault, ctx.Err() != nil, errors.Is(err, store.ErrBegin), transactor != nil && transactor.Transient(err):
+	case blameless, ctx.Err() != nil, errors.Is(err, store.ErrBegin):
 		return interrupt(token, err)
 	case errors.Is(err, ErrNeedsNewerCode):
 		return awaitNewerCode(token, err)
@@ -122,7 +129,7 @@ func (t *Turn) refuse(run *Run, token store.Token, cause error, block bool) Resu
 	switch newer, err := t.world.NewerCodeExists(run); {
 	case err != nil:
 		return interrupt(token, err)
-	case newer:
+	case newer && !run.Job.Final:
 		return awaitNewerCode(token, fmt.Errorf("%w: %w", ErrNeedsNewerCode, cause))
 	}
 	return t.bury(run, token, cause, block)

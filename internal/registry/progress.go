@@ -50,10 +50,11 @@ func (p *Progress) Lapsed(now, stream time.Time, info *jetstream.ConsumerInfo, r
 	return unacked && stream.Equal(p.Stream) && now.Sub(p.Seen) > retention+SeenSlack
 }
 
-// Report records the durable consumer's state, on the stream created at the given time.
-func (r Registry) Report(ctx context.Context, stream time.Time, info *jetstream.ConsumerInfo) (Progress, error) {
+// Report records the durable consumer's state, on the stream created at the given time,
+// and any settled ranges above its ack floor.
+func (r Registry) Report(ctx context.Context, stream time.Time, info *jetstream.ConsumerInfo, above ...durable.Range) (Progress, error) {
 	return update(ctx, r, "progress", func(p *Progress, now time.Time) error {
-		p.Observe(stream, info)
+		p.Observe(stream, info, above...)
 		p.Seen, p.Unacked = now, info.NumAckPending > 0
 		return nil
 	})

@@ -64,6 +64,12 @@ func update[T any](ctx context.Context, r Registry, name string, change func(val
 	}
 }
 
+// Now returns the store's time.
+func (r Registry) Now(ctx context.Context) (time.Time, error) {
+	_, now, err := r.Store.Registers(ctx, r.group(), "absent")
+	return now, err
+}
+
 // Diagram returns the machine.Diagram that a worker last stored, or nil.
 func (r Registry) Diagram(ctx context.Context) (json.RawMessage, error) {
 	diagram, _, _, err := read[json.RawMessage](ctx, r, "diagram")

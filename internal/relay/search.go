@@ -3,29 +3,23 @@ package relay
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-const (
-	// searchSlack is how much earlier than needed a search begins, since the servers
-	// of a NATS cluster do not share one clock.
-	searchSlack = 2 * time.Second
-	// maxFilters is the most subjects that a search is narrowed to.
-	maxFilters = 16
-)
+// searchSlack is how much earlier than needed a search begins, since the servers of a
+// NATS cluster do not share one clock.
+const searchSlack = 2 * time.Second
 
 // search reads the stream from before the entries can have been published to its
 // end, and marks those that it finds as sent. It returns a time at which the
 // others were still absent.
 func (t *target) search(ctx context.Context, entries []*entry) (time.Time, error) {
-	wanted, subjects, since := map[string]*entry{}, map[string]bool{}, time.Now()
+	wanted, since := map[string]*entry{}, time.Now()
 	for _, e := range entries {
-		wanted[e.MsgID(e.parcel.id.Nonce)], subjects[e.Subject] = e, true
+		wanted[e.MsgID(e.parcel.id.Nonce)] = e
 		if e.parcel.since.Before(since) {
 			since = e.parcel.since
 		}
@@ -42,19 +36,16 @@ func (t *target) search(ctx context.Context, entries []*entry) (time.Time, error
 	if t.info.Config.Retention == jetstream.WorkQueuePolicy { // which allows no second consumer
 		return t.walk(ctx, from, see)
 	}
-	var filters []string
-	if len(subjects) <= maxFilters && t.info.Config.SubjectTransform == nil {
-		filters = slices.Collect(maps.Keys(subjects))
-	}
-	return t.scan(ctx, from, filters, see)
+	return t.scan(ctx, from, see)
 }
 
-// scan reads headers through a temporary consumer.
-func (t *target) scan(ctx context.Context, from time.Time, filters []string, see func(nats.Header) bool) (time.Time, error) {
+// scan reads headers through a temporary consumer. It has no filter, since the server
+// may have stored an entry under a mapped subject.
+func (t *target) scan(ctx context.Context, from time.Time, see func(nats.Header) bool) (time.Time, error) {
 	absent := time.Now()
 	c, err := t.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
 		Description:   "onceflow: looking for messages that may have been published already",
-		DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &from, FilterSubjects: filters,
+		DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &from,
 		AckPolicy: jetstream.AckNonePolicy, HeadersOnly: true, MemoryStorage: true, InactiveThreshold: time.Minute,
 	})
 	if err != nil {
