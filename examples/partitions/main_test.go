@@ -20,7 +20,7 @@ func TestPartitionsShareTheWorkAndKeepOrder(t *testing.T) {
 	const total = 3000
 	redis, server := testenv.Redis(t, testenv.Redis7), testenv.NATS(t)
 	_, js := server.Connect(t)
-	rig.Must(js.CreateStream(t.Context(), streams[0]))(t)
+	movements := rig.Must(js.CreateStream(t.Context(), streams[0]))(t)
 	statements := rig.Must(js.CreateStream(t.Context(), streams[1]))(t)
 	printed := func() int { return int(rig.Must(statements.Info(t.Context()))(t).State.Msgs) }
 	start := func(args ...string) (stop func()) {
@@ -48,9 +48,23 @@ func TestPartitionsShareTheWorkAndKeepOrder(t *testing.T) {
 		rig.Receive(t, js.PublishAsyncComplete())
 	}
 
+	// A worker dies with the first movements of partition 0 in its hands. Without
+	// Ordered, they would come again after those behind them.
+	var durable jetstream.Consumer
+	stop := start("0")
+	testenv.Eventually(t, "the durable consumer", func() bool {
+		var err error
+		durable, err = movements.Consumer(t.Context(), "statements-0")
+		return err == nil
+	})
+	stop()
+	publish(0, total/3)
+	for range 5 {
+		rig.Must(durable.Next(jetstream.FetchMaxWait(testenv.Patience)))(t)
+	}
+
 	stopFirst := start("0", "1")
 	start("2", "3")
-	publish(0, total/3)
 	testenv.Eventually(t, "the first statements", func() bool { return printed() >= total/3 })
 	start("0", "1", "2", "3") // stands by, and then takes over two
 	publish(total/3, total*2/3)
@@ -74,7 +88,7 @@ func TestPartitionsShareTheWorkAndKeepOrder(t *testing.T) {
 		}
 	}
 
-	movements, sum := rig.Must(js.Stream(t.Context(), "MOVEMENTS"))(t), uint64(0)
+	sum := uint64(0)
 	for n := range partitions {
 		filter := rig.Must(movements.Consumer(t.Context(), fmt.Sprint("statements-", n)))(t).CachedInfo().Config
 		subject := filter.FilterSubject + strings.Join(filter.FilterSubjects, "") // one of the two is set
