@@ -21,8 +21,9 @@ var (
 	ErrBusy = once.ErrBusy
 	// ErrMismatch means that the id is done or running with another fingerprint.
 	ErrMismatch = once.ErrMismatch
-	// ErrNotFound means that a one-time token was never issued in this scope, or
-	// expired before it was used. Package consumer returns it for a missing entity.
+	// ErrNotFound means that the store does not hold what was asked for: an entity,
+	// from consumer.Get, consumer.KeyOf or fsm.Get, or from Redeem a one-time token
+	// that was never issued in its scope or expired before it was used.
 	ErrNotFound = errors.New("idem: not found")
 	// ErrNotStored comes with the result of a function that succeeded, when its
 	// lease was taken over or the store stayed away for 30 seconds. What it did

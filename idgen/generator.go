@@ -36,6 +36,7 @@ var (
 // none of them does a generator repeat an ID.
 type ClockPolicy int
 
+// The clock policies.
 const (
 	// Wait sleeps until the clock has caught up, for at most Config.Tolerance.
 	// It is the default: no timestamp is ever ahead of the clock, and a small
