@@ -5,17 +5,18 @@
 // `make chaos` runs the short part, and `make chaos-long` everything. Each scenario
 // logs its seed, and ONCEFLOW_CHAOS_SEED sets it. The suite needs Linux.
 //
-// This file is what the tests and the worker agree on.
+// The package itself holds only what the tests and the worker agree on.
 package chaos
 
 import "time"
 
 // Names in NATS and the store.
 const (
-	Consumer = "ledger"
-
-	InStream, InSubject   = "IN", "in"
-	OutStream, OutSubject = "OUT", "out"
+	Consumer   = "ledger"
+	InStream   = "IN"
+	InSubject  = "in"
+	OutStream  = "OUT"
+	OutSubject = "out"
 )
 
 // Event is a message of the input.

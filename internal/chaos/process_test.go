@@ -3,10 +3,12 @@
 package chaos
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/internal/probe"
 )
 
@@ -183,4 +185,40 @@ func TestRetentionShorterThanTheLease(t *testing.T) {
 		victim.Kill()
 		r.finish()
 	})
+}
+
+// A worker that wakes takes back the strike that its pause gave the message.
+func TestFreezesAreNotDeaths(t *testing.T) {
+	t.Parallel()
+	for _, ordered := range []bool{false, true} {
+		scenario(t, "", setup{store: onRedis, Settings: Settings{Ordered: ordered}}, func(r *rig) {
+			r.duplicates = false
+			pair := [2]*worker{r.start(), r.start()}
+			r.publish(Event{Key: "k", Stall: true})
+			busy := func(w *worker) bool {
+				return strings.Count(w.Stdout(), SaysStalling) > strings.Count(w.Stdout(), SaysCancelled)
+			}
+			r.await("the handler to run", func() bool { return busy(pair[0]) || busy(pair[1]) })
+			if !busy(pair[0]) {
+				pair[0], pair[1] = pair[1], pair[0]
+			}
+			for range handling.MaxStrikes + handling.MaxDeaths + 1 {
+				owner, other := pair[0], pair[1]
+				owner.freeze()
+				r.await("a takeover", func() bool { return busy(other) || len(r.letters()) > 0 })
+				owner.Thaw()
+				if len(r.letters()) > 0 {
+					break
+				}
+				r.await("the woken worker to let go", func() bool { return !busy(owner) })
+				pair[0], pair[1] = other, owner
+			}
+			r.openGate()
+			for _, w := range pair {
+				w.Kill() // whichever is stalling would never return
+			}
+			r.start()
+			r.finish()
+		})
+	}
 }

@@ -29,7 +29,7 @@ func TestRandomFaults(t *testing.T) {
 		{store: onSQLite, Settings: Settings{Handler: Rows}, long: true},
 		{store: onPostgres, Settings: Settings{Handler: Rows}, long: true},
 	} {
-		s.Lease, s.window = time.Second, stormWindow
+		s.window = stormWindow
 		scenario(t, "", s, func(r *rig) {
 			r.keys = 100
 			r.storm(3000, 25)
@@ -39,7 +39,7 @@ func TestRandomFaults(t *testing.T) {
 
 // The audit of an ordered consumer holds each key to the result of a serial run.
 func TestOrderUnderRandomFaults(t *testing.T) {
-	s := setup{Settings: Settings{Ordered: true, Lease: time.Second}, window: stormWindow}
+	s := setup{Settings: Settings{Ordered: true}, window: stormWindow}
 	onEachStore(t, s, []string{onRedis, onSQLite}, func(r *rig) {
 		r.keys = 30
 		r.storm(3000, 25)
@@ -50,7 +50,7 @@ func TestLongRun(t *testing.T) {
 	if os.Getenv("ONCEFLOW_CHAOS_LONG_RUN") != "1" {
 		t.Skip("takes many minutes: run `make chaos-long`, or set ONCEFLOW_CHAOS_LONG_RUN=1")
 	}
-	r := newRig(t, setup{store: onRedis, Settings: Settings{Lease: 2 * time.Second}, window: stormWindow})
+	r := newRig(t, setup{store: onRedis, window: stormWindow})
 	r.keys = 20_000
 	r.storm(1_000_000, 500)
 }
@@ -79,12 +79,7 @@ func (r *rig) storm(events, faults int) {
 	}
 	began, menu, wave := time.Now(), s.menu(), events/faults
 	for len(r.events) < events || s.total < faults {
-		// The workers must keep up, or the faults would all be over before the work.
-		r.await("the workers to make progress", func() bool {
-			s.tend()
-			d := r.durable()
-			return d.Name != "" && int(d.NumPending)+d.NumAckPending <= 6*wave
-		})
+		s.awaitBacklog(6 * wave) // or the faults would all be over before the work
 		r.publish(r.traffic(wave)...)
 		time.Sleep(time.Duration(r.rand.IntN(30)) * time.Millisecond)
 		menu[r.rand.IntN(len(menu))](&s.crew[r.rand.IntN(len(s.crew))])
@@ -109,6 +104,20 @@ func (r *rig) storm(events, faults int) {
 		len(r.events), r.outputs(), len(r.letters()), time.Since(began).Round(time.Second), s.total, strings.Join(tally, ", "))
 }
 
+// awaitBacklog waits until at most n messages are unacked, for as long as emits come.
+func (s *storm) awaitBacklog(n int) {
+	s.t.Helper()
+	for small := false; !small; time.Sleep(20 * time.Millisecond) {
+		before := s.outputs()
+		s.await("the workers to make progress", func() bool {
+			s.tend()
+			d := s.durable()
+			small = d.Name != "" && int(d.NumPending)+d.NumAckPending <= n
+			return small || s.outputs() > before
+		})
+	}
+}
+
 func (s *storm) count(fault string) {
 	s.faults[fault]++
 	if s.total++; s.total%50 == 0 {
@@ -127,7 +136,7 @@ func (s *storm) tend() {
 		if !m.Exited() {
 			continue
 		}
-		if code := m.Wait(); !(m.fate == sigkill || m.fate == sigterm && code == 0 || m.said(SaysDying)) {
+		if code := m.Wait(); m.fate != sigkill && !m.said(SaysDying) && (m.fate != sigterm || code != 0) {
 			s.t.Fatalf("worker %d ended with code %d:\n%s", m.PID(), code, m.Output())
 		}
 		s.count(m.fate)

@@ -51,6 +51,8 @@ func run(ctx context.Context) error {
 	const client = "github.com/nats-io/nats%2ego.(*Conn)." // which starts these anew when it reconnects
 	notOfRun := []goleak.Option{
 		goleak.IgnoreCurrent(), goleak.IgnoreAnyFunction(client + "readLoop"), goleak.IgnoreAnyFunction(client + "flusher"),
+		// pgx waits up to 15 seconds for a silent server to hang up.
+		goleak.IgnoreAnyFunction("github.com/jackc/pgx/v5/pgconn.(*PgConn).asyncClose.func1"),
 	}
 
 	store, ok := insist(ctx, func() (*connect.Store, error) { return connect.Options{Store: settings.Store}.OpenStore(ctx, nil) })
