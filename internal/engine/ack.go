@@ -17,13 +17,13 @@ func (s *session) settle(turns []*turn, c *store.Commit, began time.Time) {
 	took, messages := time.Since(began), 0
 	storeTime := turns[0].clock.reading
 	var (
-		lost  []store.Held
+		lost  []*turn
 		later []*item
 	)
 	for i, t := range turns {
 		if messages += len(c.Groups[i].Tokens); !c.Groups[i].Committed {
 			// Its effects are dropped. The messages are claimed again, to learn their fate.
-			lost = append(lost, t.held())
+			lost = append(lost, t)
 			continue
 		}
 		for j := range t.items {
@@ -44,9 +44,8 @@ func (s *session) settle(turns []*turn, c *store.Commit, began time.Time) {
 	}
 	if lost != nil {
 		s.cfg.Logger.Warn("leases were lost, so their handlers' effects are dropped", "keys", len(lost))
-		// This worker lives, so the messages did not kill it. At worst they run alone.
 		ctx, cancel := s.bound(s.work)
-		_ = s.backend.Forgive(ctx, s.cfg.Name, lost)
+		s.forgive(ctx, lost)
 		cancel()
 	}
 	s.lanes.end(turns)
@@ -56,6 +55,14 @@ func (s *session) settle(turns []*turn, c *store.Commit, began time.Time) {
 	}
 	for _, hook := range s.cfg.Committed {
 		hook(messages, took)
+	}
+}
+
+// forgive takes back the strikes of turns whose leases were lost: this worker lives, so
+// their messages did not kill it. Should it fail, at worst they run alone.
+func (s *session) forgive(ctx context.Context, turns []*turn) {
+	for _, held := range batches(turns) {
+		_ = s.backend.Forgive(ctx, s.cfg.Name, held)
 	}
 }
 

@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
+	"iter"
+	"slices"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/store"
@@ -12,15 +14,8 @@ var errLeaseLost = errors.New("the message's lease was lost, and another worker 
 
 // renewLeases extends the leases of turns that have used up a quarter of theirs.
 func (s *session) renewLeases(ctx context.Context) error {
-	var (
-		turns  []*turn
-		held   []store.Held
-		tokens int
-	)
-	flush := func() error {
-		if len(turns) == 0 {
-			return nil
-		}
+	due := slices.DeleteFunc(s.lanes.leased(), func(t *turn) bool { return t.leasedUntil.Left() > s.cfg.Lease*3/4 })
+	for turns, held := range batches(due) {
 		began := time.Now()
 		if err := s.backend.Renew(ctx, s.scope, s.cfg.Lease, held); err != nil {
 			return err
@@ -32,22 +27,28 @@ func (s *session) renewLeases(ctx context.Context) error {
 				t.leasedUntil.Store(began.Add(s.cfg.Lease))
 			}
 		}
-		turns, held, tokens = nil, nil, 0
-		return nil
 	}
-	for _, t := range s.lanes.leased() {
-		if t.leasedUntil.Left() > s.cfg.Lease*3/4 {
-			continue
-		}
-		leases := t.held()
-		if tokens+len(leases.Tokens) > store.MaxBatch {
-			if err := flush(); err != nil {
-				return err
+	return nil
+}
+
+// batches yields turns with their leases, as many at a time as the store takes.
+func batches(turns []*turn) iter.Seq2[[]*turn, []store.Held] {
+	return func(yield func([]*turn, []store.Held) bool) {
+		for len(turns) > 0 {
+			var held []store.Held
+			for tokens := 0; len(held) < len(turns); {
+				t := turns[len(held)]
+				if tokens += len(t.items); tokens > store.MaxBatch {
+					break
+				}
+				held = append(held, t.held())
 			}
+			if !yield(turns[:len(held)], held) {
+				return
+			}
+			turns = turns[len(held):]
 		}
-		turns, held, tokens = append(turns, t), append(held, leases), tokens+len(leases.Tokens)
 	}
-	return flush()
 }
 
 // renewDeliveries puts off the ack deadlines of what the worker holds, and cancels

@@ -170,6 +170,7 @@ func (s *session) leave(quiet bool) {
 	}
 	ctx, cancel := context.WithTimeout(s.handlers, farewell)
 	defer cancel()
+	s.forgive(ctx, s.lanes.leased()) // those that were abandoned
 	if !quiet {
 		cancel()
 	}
