@@ -90,6 +90,7 @@ func same(t *testing.T, what string, kit, running []string) {
 }
 
 func TestKitAgreesWithARunningConsumer(t *testing.T) {
+	t.Parallel()
 	for seed, ordered := range []bool{false, true} {
 		t.Run(fmt.Sprint("ordered=", ordered), func(t *testing.T) {
 			t.Parallel()

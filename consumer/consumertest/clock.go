@@ -29,7 +29,7 @@ func (k *Kit) Advance(d time.Duration) {
 		k.t.Fatalf("consumertest: cannot advance by %v: the clock does not go back", d)
 	}
 	end := k.Now().Add(d)
-	for range maxRuns {
+	for range k.maxRuns {
 		m := k.nextMessage()
 		timer, due, set := k.nextTimer()
 		switch {
@@ -45,7 +45,7 @@ func (k *Kit) Advance(d time.Duration) {
 		}
 	}
 	k.t.Fatalf("consumertest: Advance(%v) has made %d deliveries and is only at %v: a timer or a snooze repeats too quickly",
-		d, maxRuns, k.Now())
+		d, k.maxRuns, k.Now())
 }
 
 // nextTimer returns the earliest timer and when it fires.

@@ -46,6 +46,7 @@ type Kit struct {
 	sequence uint64
 	pending  []*message // unsettled, in the order in which an ordered consumer takes them
 	crashes  int
+	maxRuns  int
 	backoff  time.Duration // the last answer of Config.Backoff
 
 	emits   []*nats.Msg
@@ -55,7 +56,7 @@ type Kit struct {
 // New returns a kit with an empty store, whose clock stands at the start of 2025, UTC.
 func New(t T, build Constructor) *Kit {
 	t.Helper()
-	k := &Kit{t: t, memory: newMemory()}
+	k := &Kit{t: t, memory: newMemory(), maxRuns: maxRuns}
 	k.Deploy(build)
 	return k
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/onceflow/onceflow/fsm"
 	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/idem/sqlstore"
+	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/idgen"
 )
 
@@ -117,7 +118,7 @@ func TestCrashLosesEffectsButNotIdentity(t *testing.T) {
 	wantOut(t, k, "a")
 	equal(t, "runs", runs, []string{runs[0], runs[0]})
 
-	for range 5 {
+	for range handling.MaxStrikes + handling.MaxDeaths {
 		k.CrashBeforeCommit()
 	}
 	k.Deliver(deposit{"poison", "k", 1})
@@ -256,6 +257,25 @@ func TestOrderedKeysWait(t *testing.T) {
 	}
 }
 
+func TestRedriveOfADuplicateLetsGoOfItsKey(t *testing.T) {
+	withCodec := func(codec consumer.Codec) consumertest.Constructor {
+		return func(js jetstream.JetStream, s *idem.Store) (*consumer.Consumer, error) {
+			cfg := config
+			cfg.Ordered, cfg.BlockOnFailure, cfg.Codec = true, true, codec
+			return consumer.New(js, s, cfg, func(_ context.Context, m *msg) error { return m.Emit("out.k", m.ID) },
+				consumer.WithID(func(m *msg) string { return m.Data.ID }))
+		}
+	}
+	k := consumertest.New(t, withCodec(nil))
+	k.Deliver([]byte(`{"ID":"a"}`))
+	k.Deploy(withCodec(consumer.NewCodec(func(*deposit) ([]byte, error) { return nil, errDown }, func([]byte, *deposit) error { return errDown })))
+	equal(t, "an unreadable copy", k.Deliver([]byte(`{"ID":"a"}`)).Outcome, consumer.Dead)
+	k.Deploy(withCodec(nil))
+	equal(t, "behind its letter", k.Deliver([]byte(`{"ID":"b"}`)).Outcome, consumertest.Held)
+	k.Redrive(k.DeadLetters()[0])
+	wantOut(t, k, "a", "b")
+}
+
 func TestRollbackWaitsForNewerCode(t *testing.T) {
 	newer := bank(nil, func(c *consumer.Config) { c.Version = 1 })
 	k := consumertest.New(t, newer)
@@ -352,6 +372,7 @@ func TestMisuseEndsTheTest(t *testing.T) {
 			k.Deploy(func(js jetstream.JetStream, s *idem.Store) (*consumer.Consumer, error) {
 				return consumer.New(js, s, config, func(context.Context, *consumer.Msg[[]byte]) error { return consumer.Snooze(0) })
 			})
+			equal(t, "the documented limit", k.SwapMaxRuns(100), 200_000)
 			k.Deliver([]byte{})
 			k.Advance(time.Hour)
 		},

@@ -42,6 +42,8 @@ type token struct {
 	notBefore, expires time.Time
 }
 
+func (t token) finished() bool { return t.State == store.Done || t.State == store.Dead }
+
 func newMemory() *memory {
 	return &memory{
 		now:    time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC),

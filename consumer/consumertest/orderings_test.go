@@ -53,6 +53,7 @@ func seen(t *testing.T, letters string) (words []string, log string) {
 func distinct(words []string) int { return len(slices.Compact(slices.Sorted(slices.Values(words)))) }
 
 func TestOrderingsAreComplete(t *testing.T) {
+	t.Parallel()
 	words, _ := seen(t, "ab")
 	equal(t, "orderings", strings.Join(words, " "), "ab ba aab aba baa abb bab bba aabb abab abba baab baba bbaa")
 
@@ -62,6 +63,7 @@ func TestOrderingsAreComplete(t *testing.T) {
 }
 
 func TestOrderingsAreSampledPastTheLimit(t *testing.T) {
+	t.Parallel()
 	words, log := seen(t, "abcde")
 	equal(t, "played, and distinct without duplicates", []int{len(words), distinct(words[:120])}, []int{2120, 120})
 	if !strings.Contains(log, "2000 drawn at random") || distinct(words) < 1900 {

@@ -60,11 +60,14 @@ func (k *Kit) play(m *message, job *handling.Job) Result {
 		k.cfg.Mismatch(job)
 		t, err = k.memory.claim(job)
 	}
+	if err == nil && t.finished() && !k.cfg.Duplicate(job) {
+		t, err = k.memory.claim(job)
+	}
 	if err != nil {
 		k.t.Fatalf("consumertest: the clock has been moved too far: %v", err)
 	}
 	switch m.token = job.Token; {
-	case t.State == store.Done, t.State == store.Dead:
+	case t.finished():
 		job.Meta.Stamp = idgen.ID(t.Stamp)
 		k.ack(m)
 		return k.report(m, job, handling.Duplicate, nil)
