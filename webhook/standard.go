@@ -27,7 +27,7 @@ func Standard(cfg StandardConfig) (Provider, error) {
 		return Provider{}, errors.New("webhook: StandardConfig.Secrets is empty")
 	}
 	if cfg.Tolerance < 0 {
-		return Provider{}, errors.New("webhook: StandardConfig.Tolerance is negative")
+		return Provider{}, fmt.Errorf("webhook: StandardConfig.Tolerance is %v: it must not be negative", cfg.Tolerance)
 	}
 	s := standard{tolerance: cmp.Or(cfg.Tolerance, defaultTolerance)}
 	for i, secret := range cfg.Secrets {

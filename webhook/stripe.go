@@ -31,7 +31,7 @@ func Stripe(cfg StripeConfig) (Provider, error) {
 		return Provider{}, errors.New("webhook: StripeConfig.Secrets is empty")
 	}
 	if cfg.Tolerance < 0 {
-		return Provider{}, errors.New("webhook: StripeConfig.Tolerance is negative")
+		return Provider{}, fmt.Errorf("webhook: StripeConfig.Tolerance is %v: it must not be negative", cfg.Tolerance)
 	}
 	s := stripe{accounts: slices.Clone(cfg.Accounts), tolerance: cmp.Or(cfg.Tolerance, defaultTolerance)}
 	for i, secret := range cfg.Secrets {

@@ -63,9 +63,9 @@ type Config struct {
 	// reaches the consumer. Set it if the consumer takes ids from the content.
 	KeepChanged bool
 
-	// MaxBody is the largest request body, in bytes. The default is 512 KiB. Keep it
+	// MaxRequestBytes limits a request's body. The default is 512 KiB. Keep it
 	// below the NATS server's max_payload.
-	MaxBody int64
+	MaxRequestBytes int64
 	// ReadTimeout is how long the body may take to arrive. The default is 10 seconds.
 	// Middleware that wraps the http.ResponseWriter must offer Unwrap for it to hold.
 	// The time for the headers is http.Server.ReadHeaderTimeout.
@@ -79,7 +79,7 @@ type Config struct {
 }
 
 func (c Config) withDefaults() Config {
-	c.MaxBody = cmp.Or(c.MaxBody, 512<<10)
+	c.MaxRequestBytes = cmp.Or(c.MaxRequestBytes, 512<<10)
 	c.ReadTimeout = cmp.Or(c.ReadTimeout, 10*time.Second)
 	c.PublishTimeout = cmp.Or(c.PublishTimeout, 3*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
@@ -91,12 +91,12 @@ func (c Config) validate() error {
 		return fmt.Errorf("Config.Subject %q: %w", c.Subject, err)
 	}
 	switch {
-	case c.MaxBody < 0:
-		return errors.New("Config.MaxBody is negative")
+	case c.MaxRequestBytes < 0:
+		return fmt.Errorf("Config.MaxRequestBytes is %v: it must not be negative", c.MaxRequestBytes)
 	case c.ReadTimeout < 0:
-		return errors.New("Config.ReadTimeout is negative")
+		return fmt.Errorf("Config.ReadTimeout is %v: it must not be negative", c.ReadTimeout)
 	case c.PublishTimeout < 0:
-		return errors.New("Config.PublishTimeout is negative")
+		return fmt.Errorf("Config.PublishTimeout is %v: it must not be negative", c.PublishTimeout)
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func (c Config) validate() error {
 //	400  forged, stale, meant for another account, or unreadable
 //	405  not a POST
 //	408  the body took longer than Config.ReadTimeout
-//	413  the body is larger than Config.MaxBody
+//	413  the body is larger than Config.MaxRequestBytes
 //	503  not known to be stored: the stream is absent, full, slow or out of reach
 //
 // A message's Nats-Msg-Id is the provider's name, a colon and the delivery id, both
@@ -165,7 +165,7 @@ func (h *handler) receive(w http.ResponseWriter, r *http.Request) (Callback, int
 	body, err := h.read(w, r)
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		w.Header().Set("Connection", "close")
-		return Callback{}, http.StatusRequestEntityTooLarge, fmt.Errorf("the body is above the limit of %d bytes", h.cfg.MaxBody)
+		return Callback{}, http.StatusRequestEntityTooLarge, fmt.Errorf("the body is above the limit of %d bytes", h.cfg.MaxRequestBytes)
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -183,10 +183,10 @@ func (h *handler) receive(w http.ResponseWriter, r *http.Request) (Callback, int
 }
 
 func (h *handler) read(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	if r.ContentLength > h.cfg.MaxBody {
-		return nil, &http.MaxBytesError{Limit: h.cfg.MaxBody}
+	if r.ContentLength > h.cfg.MaxRequestBytes {
+		return nil, &http.MaxBytesError{Limit: h.cfg.MaxRequestBytes}
 	}
-	return io.ReadAll(http.MaxBytesReader(w, r.Body, h.cfg.MaxBody))
+	return io.ReadAll(http.MaxBytesReader(w, r.Body, h.cfg.MaxRequestBytes))
 }
 
 func (h *handler) publish(ctx context.Context, c Callback) error {

@@ -196,7 +196,7 @@ func TestReplicatedStream(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	d := newDoor(t)
-	roomy := d.serve(trusting("test"), webhook.Config{MaxBody: 10})
+	roomy := d.serve(trusting("test"), webhook.Config{MaxRequestBytes: 10})
 	hasty := d.serve(trusting("test"), webhook.Config{ReadTimeout: 50 * time.Millisecond})
 	const post = "POST / HTTP/1.1\r\nHost: shop\r\n"
 	for name, c := range map[string]struct {
@@ -236,7 +236,7 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 		"Provider.Verify": {webhook.Provider{Name: "a"}, webhook.Config{Subject: "a"}},
 		`Subject ""`:      {good, webhook.Config{}},
 		`Subject "a.>"`:   {good, webhook.Config{Subject: "a.>"}},
-		"MaxBody":         {good, webhook.Config{Subject: "a", MaxBody: -1}},
+		"MaxRequestBytes": {good, webhook.Config{Subject: "a", MaxRequestBytes: -1}},
 		"ReadTimeout":     {good, webhook.Config{Subject: "a", ReadTimeout: -1}},
 		"PublishTimeout":  {good, webhook.Config{Subject: "a", PublishTimeout: -1}},
 	} {

@@ -62,7 +62,7 @@ func (w *wechatPay) configure(cfg WeChatPayConfig) error {
 	case len(cfg.Certificates)+len(cfg.PublicKeys) == 0:
 		return errors.New("WeChatPayConfig.Certificates and PublicKeys are both empty")
 	case cfg.Tolerance < 0:
-		return errors.New("WeChatPayConfig.Tolerance is negative")
+		return fmt.Errorf("WeChatPayConfig.Tolerance is %v: it must not be negative", cfg.Tolerance)
 	}
 	for i, key := range cfg.APIv3Keys {
 		block, err := aes.NewCipher([]byte(trim(key)))
