@@ -21,7 +21,7 @@ func TestAnExistingDurableIsContinuedAndNeverRewritten(t *testing.T) {
 	}))(t)
 	before := old.CachedInfo().Config
 	for range 10 {
-		r.OK(rig.Must(old.Next(jetstream.FetchMaxWait(250*time.Millisecond)))(t).DoubleAck(t.Context()))
+		r.OK(rig.Must(old.Next(jetstream.FetchMaxWait(250 * time.Millisecond)))(t).DoubleAck(t.Context()))
 	}
 
 	cfg := r.Config()
