@@ -70,12 +70,12 @@ func (op *operation) filter() (f admin.Filter, err error) {
 // parseTime reads a moment, or a duration before now.
 func parseTime(text string, now time.Time) (time.Time, error) {
 	text = strings.TrimSpace(text)
-	span, scale := text, time.Duration(1)
+	span, scale := text, int64(1)
 	if days, ok := strings.CutSuffix(text, "d"); ok {
 		span, scale = days+"h", 24
 	}
-	if d, err := time.ParseDuration(span); err == nil && d >= 0 && d < 100*365*24*time.Hour/scale {
-		return now.Add(-d * scale), nil
+	if d, err := time.ParseDuration(span); err == nil && d >= 0 && d.Hours()*float64(scale) < 100*365*24 {
+		return now.Add(-time.Duration(int64(d) * scale)), nil
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
 		if t, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {

@@ -47,8 +47,13 @@ func TestABadNight(t *testing.T) {
 	const keys, perKey, total = 500, 20, 10_000
 	s := newSite(t)
 	cfg := s.Config()
-	cfg.Logger = slog.New(slog.DiscardHandler)
+	cfg.Logger, cfg.Lease = slog.New(slog.DiscardHandler), 0 // on a starved machine a delivery may have to come again
 	w := s.start(cfg)
+	defer func() {
+		if t.Failed() {
+			t.Log(s.run("status").stdout)
+		}
+	}()
 	for i := range total { // a key's messages lie side by side, where concurrency would swap them
 		e := event{Key: fmt.Sprint("A-", i/perKey), N: i % perKey, Fail: fmt.Sprintf("no rate for order A-%d at 10.0.0.%d:443", i, i%7)}
 		if i%10 == 0 {

@@ -218,7 +218,8 @@ func (e *Explanation) addLetters() {
 		}
 		merged = append(merged, m)
 	}
-	e.Timeline = append(merged, added...)
+	merged = append(merged, added...)
+	e.Timeline = merged
 }
 
 // mentions reports whether data holds the key, other than as part of a longer word.
