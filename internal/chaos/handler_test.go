@@ -142,7 +142,7 @@ func TestAFactPastTheLimitIsRefused(t *testing.T) {
 	r.publish(slices.Repeat([]Event{{Key: "k", Fact: true}}, limit.Facts+1)...)
 	r.settle()
 	letters := r.letters()
-	if len(letters) != 1 || !strings.Contains(letters[0].Error, "50000 facts, which is the limit") || r.outputs() != limit.Facts {
+	if len(letters) != 1 || !strings.Contains(letters[0].Error, "20000 facts, which is the limit") || r.outputs() != limit.Facts {
 		t.Fatalf("%d emits and these dead letters: %+v", r.outputs(), letters)
 	}
 }

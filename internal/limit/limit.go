@@ -20,7 +20,7 @@ const (
 	// TimerName is the longest name of a timer, in bytes.
 	TimerName = 255
 	// Facts is the most facts that one entity remembers.
-	Facts = 50_000
+	Facts = 20_000
 	// Parked is the most events that one entity may have parked.
 	Parked = 1000
 	// History is how many outcomes an entity keeps; older ones are dropped.

@@ -22,6 +22,7 @@ type Ledger struct {
 	Parked []Parked
 
 	facts   []byte // factSize bytes each: a FactID, then a fingerprint
+	newest  []byte // a fact remembered since Decode, kept apart so that facts need no copy
 	records int
 	history []byte
 }
@@ -63,8 +64,9 @@ func Decode(b []byte) (Ledger, error) {
 
 // Encode returns the ledger as it is stored.
 func (l *Ledger) Encode() []byte {
-	b := make([]byte, 0, 16+len(l.State)+len(l.facts)+len(l.history))
-	b = wire.AppendCount(wire.AppendText(wire.AppendText(b, l.State), l.facts), len(l.Parked))
+	b := make([]byte, 0, 32+len(l.State)+len(l.facts)+len(l.newest)+len(l.history))
+	b = wire.AppendCount(wire.AppendText(b, l.State), len(l.facts)+len(l.newest))
+	b = wire.AppendCount(append(append(b, l.facts...), l.newest...), len(l.Parked))
 	for i := range l.Parked {
 		p := &l.Parked[i]
 		m := &p.Meta
@@ -89,32 +91,36 @@ func NewFactID(event, fact string) FactID {
 }
 
 // Facts is how many facts the ledger remembers.
-func (l *Ledger) Facts() int { return len(l.facts) / factSize }
+func (l *Ledger) Facts() int { return (len(l.facts) + len(l.newest)) / factSize }
 
 // Recall returns the fingerprint that a fact was remembered with.
 func (l *Ledger) Recall(id FactID) (fingerprint uint64, known bool) {
-	i := l.find(id)
-	if i < 0 {
-		return 0, false
+	for _, facts := range [...][]byte{l.facts, l.newest} {
+		if i := find(facts, id); i >= 0 {
+			return binary.BigEndian.Uint64(facts[i+len(id):]), true
+		}
 	}
-	return binary.BigEndian.Uint64(l.facts[i+len(id):]), true
+	return 0, false
 }
 
 // Remember adds a fact that Recall does not know.
 func (l *Ledger) Remember(id FactID, fingerprint uint64) {
-	l.facts = binary.BigEndian.AppendUint64(append(slices.Grow(l.facts, factSize), id[:]...), fingerprint)
+	l.newest = binary.BigEndian.AppendUint64(append(slices.Grow(l.newest, factSize), id[:]...), fingerprint)
 }
 
 // Forget removes a fact.
 func (l *Ledger) Forget(id FactID) {
-	if i := l.find(id); i >= 0 {
-		l.facts = slices.Concat(l.facts[:i], l.facts[i+factSize:])
+	for _, facts := range [...]*[]byte{&l.facts, &l.newest} {
+		if i := find(*facts, id); i >= 0 {
+			*facts = slices.Concat((*facts)[:i], (*facts)[i+factSize:])
+		}
 	}
 }
 
-func (l *Ledger) find(id FactID) int {
-	for i := 0; i < len(l.facts); i += factSize {
-		if FactID(l.facts[i:]) == id {
+func find(facts []byte, id FactID) int {
+	head := binary.LittleEndian.Uint64(id[:])
+	for i := 0; i < len(facts); i += factSize {
+		if binary.LittleEndian.Uint64(facts[i:]) == head && FactID(facts[i:]) == id {
 			return i
 		}
 	}
