@@ -19,8 +19,8 @@ import (
 	"github.com/onceflow/onceflow/fsm"
 	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/idem/sqlstore"
-	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/idgen"
+	"github.com/onceflow/onceflow/internal/handling"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
