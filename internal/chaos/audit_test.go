@@ -118,6 +118,14 @@ func (r *rig) stats() (consumer.Stats, error) {
 }
 
 func (r *rig) workLeft() string {
+	// The server counts a message into the backlog a moment after it has stored it.
+	in, err := r.js.Stream(r.t.Context(), InStream)
+	if err != nil {
+		return err.Error()
+	}
+	if last, delivered := in.CachedInfo().State.LastSeq, r.durable().Delivered.Stream; delivered < last {
+		return fmt.Sprintf("%d of %d delivered", delivered, last)
+	}
 	s, err := r.stats()
 	if err != nil {
 		return err.Error()

@@ -34,20 +34,22 @@ func TestLostReplyFromTheStore(t *testing.T) {
 				r.publish(Event{Key: "warm-up", Fail: 1}) // so that Redis has the scripts
 				r.settle()
 
-				// Nothing but a lone event's claims and commits mentions its key.
-				for _, call := range []struct {
-					name       string
-					skip, fail int
-				}{
-					{"claim", 0, 0}, {"commit", 1, 0}, {"release", 1, 1}, {"second-claim", 2, 1},
-				} {
-					key := "lost-" + call.name
-					l := r.loseReply(key, call.skip, how == "silent")
-					r.publish(Event{Key: key, Fail: call.fail})
-					r.settle()
-					if !l.dropped.Load() {
-						r.t.Fatalf("the reply to the %s was not dropped", call.name)
+				// Each event is claimed, released, claimed again and committed, and nothing
+				// else mentions its key. The first loses the first of those replies, and so on.
+				dropped, least := 0, 4
+				for ; ; dropped++ {
+					key := fmt.Sprint("lost-", dropped)
+					l := r.loseReply(key, dropped, how == "silent")
+					r.publish(Event{Key: key, Fail: 1})
+					if r.settle(); !l.dropped.Load() {
+						break
 					}
+				}
+				if r.Handler == Rows {
+					least = 1
+				}
+				if dropped < least {
+					r.t.Fatalf("only %d replies were dropped", dropped)
 				}
 				r.finish()
 				r.ranOncePerAttempt()
@@ -103,7 +105,7 @@ func TestSilentConnectionUnderTheSweep(t *testing.T) {
 	t.Parallel()
 	scenario(t, "", setup{store: onPostgres}, func(r *rig) {
 		sweep := regexp.MustCompile(`(?s)onceflow_parcels.*SKIP LOCKED`)
-		l := &loss{first: sweep, last: sweep, silent: true}
+		l := &loss{request: sweep, silent: true}
 		r.storeProxy.loss.Store(l)
 		r.must(r.js.DeleteStream(r.t.Context(), OutStream)) // which leaves work for a sweep
 		r.start()

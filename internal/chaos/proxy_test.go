@@ -27,10 +27,10 @@ type proxy struct {
 
 // loss picks a request that the server carries out, and whose reply never arrives.
 type loss struct {
-	// The request is the first to match last since one on its connection, which may be
-	// the same, matched first.
-	first, last *regexp.Regexp
-	skip        int64 // how many such requests are answered before it
+	// It counts the requests that match, and the COMMIT of a transaction that had one.
+	request     *regexp.Regexp
+	onlyCommits bool
+	skip        int64 // how many of them are answered first
 	// silent leaves the client waiting, where otherwise its connection is cut.
 	silent bool
 
@@ -46,7 +46,7 @@ type removal struct {
 
 // wire is one connection.
 type wire struct {
-	marked *loss // whose first has matched; only for the upstream direction
+	marked *loss // whose request has matched; only for the upstream direction
 	doomed atomic.Pointer[loss]
 }
 
@@ -110,27 +110,30 @@ func (t *tap) Pipe(stub *toxics.ToxicStub) {
 	}
 }
 
+var begin, commit = regexp.MustCompile(`(?i)begin[ ;\x00]`), regexp.MustCompile(`(?i)commit\x00`)
+
 func (w *wire) read(l *loss, request []byte) {
 	if l == nil || l.seen.Load() > l.skip {
 		return
 	}
-	if l.first.Match(request) {
-		w.marked = l
+	counts := false
+	switch {
+	case l.request.Match(request):
+		w.marked, counts = l, !l.onlyCommits
+	case begin.Match(request):
+		w.marked = nil
+	case w.marked == l && commit.Match(request):
+		w.marked, counts = nil, true
 	}
-	if w.marked == l && l.last.Match(request) {
-		if w.marked = nil; l.seen.Add(1) == l.skip+1 {
-			w.doomed.Store(l)
-		}
+	if counts && l.seen.Add(1) == l.skip+1 {
+		w.doomed.Store(l)
 	}
 }
 
-// loseReply loses the reply to a call of the store that mentions text: on Redis a
-// script's answer, on PostgreSQL the answer to the transaction's COMMIT.
+// loseReply loses the store's reply to a request that mentions text. With Rows it is
+// always a COMMIT's: to lose an earlier one undoes the handler's transaction.
 func (r *rig) loseReply(text string, skip int, silent bool) *loss {
-	l := &loss{first: regexp.MustCompile(text), skip: int64(skip), silent: silent}
-	if l.last = l.first; r.store == onPostgres {
-		l.last = regexp.MustCompile(`(?i)commit\x00`)
-	}
+	l := &loss{request: regexp.MustCompile(text), onlyCommits: r.Handler == Rows, skip: int64(skip), silent: silent}
 	r.storeProxy.loss.Store(l)
 	return l
 }
