@@ -116,36 +116,35 @@ var (
 	natsName     = regexp.MustCompile(`^[^\s\pC.*>/\\]+$`)
 )
 
-// validate returns an error that begins with the name of a field.
 func (c Config) validate() error {
 	const natsRule = `is empty, or holds a space, a control character or one of . * > / \`
 	switch {
 	case len(c.Name) > limit.Name || !consumerName.MatchString(c.Name):
-		return fmt.Errorf("Name %q must be 1 to %d letters, digits, '-' and '_'", c.Name, limit.Name)
+		return fmt.Errorf("Config.Name %q must be 1 to %d letters, digits, '-' and '_'", c.Name, limit.Name)
 	case !natsName.MatchString(c.Stream):
-		return fmt.Errorf("Stream %q %s", c.Stream, natsRule)
+		return fmt.Errorf("Config.Stream %q %s", c.Stream, natsRule)
 	case !natsName.MatchString(c.Durable):
-		return fmt.Errorf("Durable %q %s", c.Durable, natsRule)
+		return fmt.Errorf("Config.Durable %q %s", c.Durable, natsRule)
 	case c.StartSequence != 0 && !c.StartTime.IsZero():
-		return errors.New("StartSequence and StartTime are both set; choose one")
+		return errors.New("Config.StartSequence and StartTime are both set; choose one")
 	case c.BlockOnFailure && !c.Ordered:
-		return errors.New("BlockOnFailure needs Ordered")
+		return errors.New("Config.BlockOnFailure needs Ordered")
 	case c.Version < 0 || c.Version > math.MaxInt32:
-		return fmt.Errorf("Version %d must be from 0 to %d", c.Version, math.MaxInt32)
+		return fmt.Errorf("Config.Version %d must be from 0 to %d", c.Version, math.MaxInt32)
 	case c.Concurrency < 0:
-		return fmt.Errorf("Concurrency %d is negative", c.Concurrency)
+		return fmt.Errorf("Config.Concurrency %d is negative", c.Concurrency)
 	case c.MaxAttempts < 0:
-		return fmt.Errorf("MaxAttempts %d is negative", c.MaxAttempts)
+		return fmt.Errorf("Config.MaxAttempts %d is negative", c.MaxAttempts)
 	case c.Lease < minLease:
-		return fmt.Errorf("Lease %v must be at least %v", c.Lease, minLease)
+		return fmt.Errorf("Config.Lease %v must be at least %v", c.Lease, minLease)
 	case c.Retention < minRetention:
-		return fmt.Errorf("Retention %v must be at least %v", c.Retention, minRetention)
+		return fmt.Errorf("Config.Retention %v must be at least %v", c.Retention, minRetention)
 	case c.DrainTimeout < 0:
-		return fmt.Errorf("DrainTimeout %v is negative", c.DrainTimeout)
+		return fmt.Errorf("Config.DrainTimeout %v is negative", c.DrainTimeout)
 	}
 	for _, subject := range c.Subjects {
 		if err := outbox.CheckSubject(subject, true); err != nil {
-			return fmt.Errorf("Subjects has %q: %w", subject, err)
+			return fmt.Errorf("Config.Subjects has %q: %w", subject, err)
 		}
 	}
 	return nil

@@ -79,7 +79,7 @@ func build[T any](js jetstream.JetStream, s *idem.Store, cfg Config, key func(*M
 	}
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {
-		return nil, fmt.Errorf("consumer: Config.%w", err)
+		return nil, fmt.Errorf("consumer: %w", err)
 	}
 	reader := reader[T]{codec: cfg.Codec, key: key}
 	for _, opt := range opts {

@@ -55,7 +55,7 @@ func Get[S any](ctx context.Context, s *idem.Store, cfg Config, key string) (*En
 		err = idem.ErrNotFound
 	}
 	if err != nil {
-		return nil, fmt.Errorf("get %q of consumer %s: %w", key, cfg.Name, err)
+		return nil, fmt.Errorf("consumer %s: get %q: %w", cfg.Name, key, err)
 	}
 	e.Version, e.Number = stored.Version, idgen.ID(stored.Number)
 	return e, nil
@@ -69,7 +69,7 @@ func KeyOf(ctx context.Context, s *idem.Store, cfg Config, number idgen.ID) (str
 		err = idem.ErrNotFound
 	}
 	if err != nil {
-		return "", fmt.Errorf("find number %s of consumer %s: %w", number, cfg.Name, err)
+		return "", fmt.Errorf("consumer %s: find number %s: %w", cfg.Name, number, err)
 	}
 	return key, nil
 }

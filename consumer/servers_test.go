@@ -123,3 +123,40 @@ func TestAClosedConnectionStopsTheWorkerWithAdvice(t *testing.T) {
 	r.NATS.Stop()
 	wantError(t, w.Wait(), "nats.MaxReconnects(-1)")
 }
+
+func TestAJetStreamDomain(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, func(o *server.Options) { o.JetStreamDomain = "hub" })
+	conn, _ := r.NATS.Connect(t)
+	useEverything(t, r, rig.Must(jetstream.NewWithDomain(conn, "hub"))(t), r.Config())
+}
+
+// slowReads is a dialer whose connections stall once, in the middle of a large read.
+type slowReads struct {
+	net.Conn
+	read int
+}
+
+func (*slowReads) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return &slowReads{Conn: conn}, err
+}
+
+func (c *slowReads) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	if c.read += n; c.read > 500_000 && c.read-n <= 500_000 {
+		time.Sleep(3 * time.Second)
+	}
+	return n, err
+}
+
+func TestDeliveriesThatComeLongAfterTheirPullAreKept(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	for i := range 10 {
+		r.Publish(fmt.Appendf(nil, `{"ID":"%d"}%100000s`, i, ""))
+	}
+	_, js := r.NATS.Connect(t, nats.SetCustomDialer(new(slowReads)))
+	r.Start(consumer.New(js, r.Store, r.Config(), echo, byID))
+	r.Await(consumer.Done, 10) // which would time out, had they to be delivered again
+}

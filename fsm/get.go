@@ -62,7 +62,7 @@ const (
 func Get[D any](ctx context.Context, s *idem.Store, cfg consumer.Config, key string) (*Snapshot[D], error) {
 	snapshot, err := get[D](ctx, (*store.Handle)(s).Backend(), cfg, key)
 	if err != nil {
-		return nil, fmt.Errorf("get %q of consumer %s: %w", key, cfg.Name, err)
+		return nil, fmt.Errorf("consumer %s: get %q: %w", cfg.Name, key, err)
 	}
 	return snapshot, nil
 }

@@ -90,7 +90,7 @@ func compile(initial string, dormant []string, rows []row) (*table, error) {
 
 func (r row) check() error {
 	if len(r.from) == 0 {
-		return errors.New("From is empty")
+		return errors.New("its From is empty")
 	}
 	if r.ignore && (r.to != "" || r.acts) {
 		return errors.New("a row with Ignore has no To or Do")

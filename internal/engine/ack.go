@@ -84,7 +84,7 @@ func (s *session) postpone(t *turn, it *item) (nak bool) {
 }
 
 func (s *session) ack(d *delivery, outcome handling.Outcome, cause error) {
-	s.acks.send(answer{msg: d.msg})
+	s.acks.send(answer{reply: d.reply})
 	if d.parts {
 		ctx, cancel := context.WithTimeout(s.work, farewell)
 		defer cancel()
@@ -94,7 +94,7 @@ func (s *session) ack(d *delivery, outcome handling.Outcome, cause error) {
 }
 
 func (s *session) nak(d *delivery, wait time.Duration) {
-	s.acks.send(answer{msg: d.msg, nak: true, wait: wait})
+	s.acks.send(answer{reply: d.reply, nak: true, wait: wait})
 }
 
 // report tells the log and the hooks about an outcome.

@@ -1,12 +1,12 @@
 package engine
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // ackWindow is for how long the server's word on a durable consumer is trusted.
@@ -26,9 +26,9 @@ type ackGate struct {
 
 // answer is an ack or a nak. Losing one costs only a redelivery, after a lease.
 type answer struct {
-	msg  jetstream.Msg
-	nak  bool
-	wait time.Duration
+	reply string
+	nak   bool
+	wait  time.Duration
 }
 
 // confirmed is false while disconnected, when the client would buffer an ack for any
@@ -43,12 +43,18 @@ func (g *ackGate) send(a answer) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		g.late = append(g.late, a)
-	case a.nak:
-		_ = a.msg.NakWithDelay(a.wait)
+	case !a.nak:
+		_ = g.conn.Publish(a.reply, nil)
+	case a.wait > 0:
+		_ = g.conn.Publish(a.reply, fmt.Appendf(nil, `-NAK {"delay":%d}`, a.wait))
 	default:
-		_ = a.msg.Ack()
+		_ = g.conn.Publish(a.reply, []byte("-NAK"))
 	}
 }
+
+// extend puts off a delivery's ack deadline. Without it a copy comes, and is dropped or
+// finds the key busy.
+func (g *ackGate) extend(reply string) { _ = g.conn.Publish(reply, []byte("+WPI")) }
 
 // confirm opens the gate on an answer that the server gave after asked, and sends
 // what has waited.

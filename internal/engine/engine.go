@@ -1,6 +1,6 @@
 // Package engine runs the protocol for one worker. Each step has a file:
 //
-//	intake.go   pull messages, and queue each in the lane of its key
+//	intake.go   take messages in, and queue each in the lane of its key
 //	claim.go    lease tokens and entities, for all waiting lanes in one call
 //	handle.go   run the handler, a turn of one lane at a time
 //	commit.go   store every finished turn in one call
@@ -119,7 +119,7 @@ func (e *Engine) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer w.ids.Close() //nolint:errcheck // the lease runs out by itself
+	defer w.ids.Close()
 	defer w.startHeartbeat()()
 
 	for {

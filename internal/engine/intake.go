@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go"
 
 	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/internal/ownstream"
@@ -28,7 +28,13 @@ var (
 // pull asks a feed for as many messages as there is room for, so that none waits in
 // a buffer while its ack deadline runs.
 func (s *session) pull(f *feed) {
-	in := intake{session: s, feed: f}
+	puller, err := newPuller(s.js, f)
+	if err != nil {
+		s.fail(fmt.Errorf("%w: %w", errRestart, err))
+		return
+	}
+	defer puller.close()
+	in := intake{session: s, feed: f, puller: puller}
 	for {
 		n := s.lanes.awaitRoom(f == s.inbox)
 		switch {
@@ -42,8 +48,6 @@ func (s *session) pull(f *feed) {
 			sleep(s.intake, s.tick())
 		}
 		switch err := in.fetch(n); {
-		case errors.Is(err, jetstream.ErrConsumerDeleted):
-			s.fail(errGone)
 		case errors.Is(err, errYield):
 			s.awaitedNewer.Store(time.Now().Unix())
 			for end := time.Now().Add(s.cfg.Lease); s.lanes.busy() && time.Now().Before(end) && sleep(s.intake, 10*time.Millisecond); {
@@ -87,6 +91,7 @@ func (l *lanes) busy() bool {
 type intake struct {
 	*session
 	feed       *feed
+	puller     *puller
 	deliveries uint64 // how many the server has made since the rewind
 	batch      []*delivery
 }
@@ -106,45 +111,42 @@ func (in *intake) fetch(n int) error {
 	if limits.MaxRequestBatch > 0 {
 		n = min(n, limits.MaxRequestBatch)
 	}
-	batch, err := in.feed.consumer.Fetch(n, jetstream.FetchMaxBytes(bytes), jetstream.FetchMaxWait(expiry))
-	if err != nil {
-		return err
-	}
-	messages := batch.Messages()
-	for msg := range messages {
-		if err == nil {
-			err = in.receive(msg)
+	var refused error // after which the rest of the pull is left to come again
+	err := in.puller.pull(n, bytes, expiry, func(msg *nats.Msg, more bool) {
+		if refused == nil {
+			refused = in.receive(msg)
 		}
-		if len(in.batch) > 0 && (len(messages) == 0 || len(in.batch) == 128) {
-			probe.At(probe.Pulled)
-			in.lanes.add(in.batch)
-			clear(in.batch)
-			in.batch = in.batch[:0]
+		if !more || len(in.batch) == 128 {
+			in.flush()
 		}
-	}
-	if err != nil {
-		return err
-	}
-	return batch.Error()
+	})
+	in.flush()
+	return cmp.Or(refused, err)
 }
 
-func (in *intake) receive(msg jetstream.Msg) error {
+func (in *intake) flush() {
+	if len(in.batch) > 0 {
+		probe.At(probe.Pulled)
+		in.lanes.add(in.batch)
+		clear(in.batch)
+		in.batch = in.batch[:0]
+	}
+}
+
+func (in *intake) receive(msg *nats.Msg) error {
 	md, err := msg.Metadata()
 	if err != nil {
 		return err
 	}
-	meta := handling.Meta{Subject: msg.Subject(), Header: msg.Headers(), Stream: md.Stream, Sequence: md.Sequence.Stream, Stored: md.Timestamp}
-	d := &delivery{
-		place: place{inbox: in.feed == in.inbox, sequence: md.Sequence.Stream},
-		msg:   msg, size: len(msg.Data()),
-	}
+	meta := handling.Meta{Subject: msg.Subject, Header: msg.Header, Stream: md.Stream, Sequence: md.Sequence.Stream, Stored: md.Timestamp}
+	d := &delivery{place: place{inbox: in.feed == in.inbox, sequence: md.Sequence.Stream}, reply: msg.Reply, size: len(msg.Data)}
 	for name, values := range meta.Header {
 		for _, value := range values {
 			d.size += len(name) + len(value)
 		}
 	}
 	if d.inbox {
-		return in.receiveInbox(d, meta)
+		return in.receiveInbox(d, meta, msg.Data)
 	}
 
 	// The server numbers its deliveries. If one is missing, a later message of its
@@ -158,7 +160,7 @@ func (in *intake) receive(msg jetstream.Msg) error {
 		in.ack(d, handling.Duplicate, nil)
 		return nil
 	}
-	in.cfg.Identify(&d.Job, meta, msg.Data())
+	in.cfg.Identify(&d.Job, meta, msg.Data)
 	if d.Unread() && in.cfg.Ordered && in.cfg.Handler.Keyed {
 		// Its key is unknown, so nothing behind it is safe if newer code is to read it.
 		var newer bool
@@ -175,8 +177,8 @@ func (in *intake) receive(msg jetstream.Msg) error {
 	return nil
 }
 
-func (in *intake) receiveInbox(d *delivery, meta handling.Meta) error {
-	kind, letter, err := ownstream.ParseInbox(meta.Subject, d.msg.Data())
+func (in *intake) receiveInbox(d *delivery, meta handling.Meta, data []byte) error {
+	kind, letter, err := ownstream.ParseInbox(meta.Subject, data)
 	if err != nil { // perhaps a later release can read it
 		in.cfg.Logger.Error("a message in the inbox cannot be read, and stays there", "sequence", meta.Sequence, "error", err)
 		in.nak(d, time.Minute)

@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/internal/registry"
 	"github.com/onceflow/onceflow/internal/store"
@@ -16,7 +14,7 @@ import (
 type delivery struct {
 	handling.Job
 	place
-	msg     jetstream.Msg
+	reply   string // the subject of its ack
 	size    int
 	arrived time.Time
 	touched time.Time // when JetStream last heard about it; guarded by lanes.mu

@@ -188,14 +188,13 @@ func (s *session) bindInbox(ctx context.Context) error {
 
 // feed is a durable consumer that a session pulls from.
 type feed struct {
-	spec     durable.Spec
-	consumer jetstream.Consumer
-	config   jetstream.ConsumerConfig
-	created  time.Time
+	spec    durable.Spec
+	config  jetstream.ConsumerConfig
+	created time.Time
 }
 
 func newFeed(spec durable.Spec, c jetstream.Consumer) *feed {
-	return &feed{spec: spec, consumer: c, config: c.CachedInfo().Config, created: c.CachedInfo().Created}
+	return &feed{spec: spec, config: c.CachedInfo().Config, created: c.CachedInfo().Created}
 }
 
 // errGone ends a session whose acks would now mean other messages.

@@ -64,7 +64,7 @@ func (s *session) renewDeliveries(context.Context) error {
 		return nil
 	}
 	for _, d := range s.lanes.untouchedSince(time.Now().Add(-s.ackWait() / 4)) {
-		_ = d.msg.InProgress() // without it, a copy comes, and is dropped or finds the key busy
+		s.acks.extend(d.reply)
 	}
 	return nil
 }

@@ -17,6 +17,15 @@ const (
 )
 
 const (
+	// TimerPatience is for how many leases a message that is stuck in retries holds back
+	// the timers that came due after it was stored.
+	TimerPatience = 3
+	// MinRetention is for how many leases a token is kept, whatever Config.Retention says:
+	// until well after the redelivery that follows a lost ack.
+	MinRetention = 4
+)
+
+const (
 	minSnooze     = time.Millisecond
 	newerCodeWait = 2 * time.Second
 	interruptWait = 10 * time.Millisecond
