@@ -47,7 +47,7 @@ func TestABadNight(t *testing.T) {
 	const keys, perKey, total = 500, 20, 10_000
 	s := newSite(t)
 	cfg := s.Config()
-	cfg.Logger, cfg.Lease = slog.New(slog.DiscardHandler), 0 // on a starved machine a delivery may have to come again
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	w := s.start(cfg)
 	defer func() {
 		if t.Failed() {

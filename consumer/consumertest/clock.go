@@ -3,19 +3,13 @@ package consumertest
 import (
 	"time"
 
+	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/internal/ownstream"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
-const (
-	// maxRuns stops an Advance that a tight loop of timers or snoozes would make endless.
-	maxRuns = 200_000
-	// timerPatience is for how many leases an unsettled message holds back the timers
-	// that come due after it was stored.
-	timerPatience = 3
-	// minRetentionLeases is for how many leases a token is kept at least.
-	minRetentionLeases = 4
-)
+// maxRuns stops an Advance that a tight loop of timers or snoozes would make endless.
+const maxRuns = 200_000
 
 // Advance moves the clock on by d, stopping for each thing that comes due on the way:
 // retries (without their jitter), snoozes, timers and the deadlines of parked events.
@@ -56,7 +50,7 @@ func (k *Kit) nextTimer() (timer store.Timer, at time.Time, set bool) {
 	timer = k.memory.timers[0]
 	at = timer.Due
 	for _, m := range k.pending {
-		patience := m.meta.Stored.Add(timerPatience * k.cfg.Lease)
+		patience := m.meta.Stored.Add(handling.TimerPatience * k.cfg.Lease)
 		if m.kind == "" && !m.meta.Stored.After(timer.Due) && patience.After(at) {
 			at = patience
 		}

@@ -21,6 +21,7 @@ import (
 	"github.com/onceflow/onceflow/consumer"
 	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/engine"
+	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/internal/ownstream"
 	"github.com/onceflow/onceflow/internal/store"
 )
@@ -82,7 +83,7 @@ func (k *Kit) Deploy(build Constructor) {
 	if k.cfg.Name != "" && cfg.Name != k.cfg.Name {
 		k.t.Fatalf("consumertest: cannot deploy consumer %s over consumer %s: another name needs another kit", cfg.Name, k.cfg.Name)
 	}
-	cfg.Retention = max(cfg.Retention, minRetentionLeases*cfg.Lease)
+	cfg.Retention = max(cfg.Retention, handling.MinRetention*cfg.Lease)
 	backoff := cfg.Backoff
 	cfg.Backoff = func(attempt int) time.Duration {
 		k.backoff = backoff(attempt)

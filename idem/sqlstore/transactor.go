@@ -187,7 +187,7 @@ func (t *handlerTx) Commit(ctx context.Context, c *store.Commit) error {
 		return failed(ctx, "commit", markOutage(err))
 	}
 	if v == accepted {
-		if err = t.loan.commit(ctx); err == nil {
+		if err = t.finish(ctx); err == nil {
 			return nil
 		}
 	}
@@ -210,6 +210,18 @@ func (t *handlerTx) Commit(ctx context.Context, c *store.Commit) error {
 	}
 	report(c, g, v)
 	return nil
+}
+
+// finish sends COMMIT. It waits for the reply for half of the time that ctx has left, so
+// that the other half can serve to find out what happened.
+func (t *handlerTx) finish(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+		defer context.AfterFunc(ctx, t.kill)()
+	}
+	return t.loan.commit(ctx)
 }
 
 // write judges the group and, if it is accepted, adds it to the handler's rows.

@@ -7,15 +7,12 @@ import (
 	"time"
 
 	"github.com/onceflow/onceflow/internal/durable"
+	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/internal/registry"
 )
 
-// minRetentionLeases keeps a token until well after the redelivery that follows a
-// lost ack, whatever Config.Retention says.
-const minRetentionLeases = 4
-
 func (s *session) retention() time.Duration {
-	return max(s.cfg.Retention, minRetentionLeases*max(s.cfg.Lease, s.source.config.AckWait))
+	return max(s.cfg.Retention, handling.MinRetention*max(s.cfg.Lease, s.source.config.AckWait))
 }
 
 // errLapsed leaves it to the next session to judge whether it is safe to go on.

@@ -6,18 +6,14 @@ import (
 	"time"
 
 	"github.com/onceflow/onceflow/internal/durable"
+	"github.com/onceflow/onceflow/internal/handling"
 	"github.com/onceflow/onceflow/internal/outbox"
 	"github.com/onceflow/onceflow/internal/ownstream"
 	"github.com/onceflow/onceflow/internal/probe"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
-const (
-	// timerPatience is for how many leases a message that is stuck in retries holds
-	// back the timers that came due after it was stored.
-	timerPatience = 3
-	timerBatch    = 512
-)
+const timerBatch = 512
 
 // timers moves timers that have come due to the inbox. Workers may race at this: a
 // second firing is a duplicate like any other.
@@ -28,7 +24,7 @@ type timers struct {
 }
 
 func newTimers(s *session) *timers {
-	return &timers{session: s, horizon: durable.Horizon{Patience: timerPatience * max(s.cfg.Lease, s.source.config.AckWait)}}
+	return &timers{session: s, horizon: durable.Horizon{Patience: handling.TimerPatience * max(s.cfg.Lease, s.source.config.AckWait)}}
 }
 
 func (t *timers) fire(ctx context.Context) error {
