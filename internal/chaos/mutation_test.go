@@ -46,7 +46,7 @@ var mutants = []struct {
 		name: "ack-before-commit",
 		patches: []patch{{
 			"internal/engine/handle.go",
-			"for t := range s.claimed {", "for t := range s.claimed { for i := range t.items { _ = t.items[i].msg.Ack() };",
+			"for t := range s.claimed {", "for t := range s.claimed { for i := range t.items { s.acks.send(answer{reply: t.items[i].reply}) };",
 		}},
 		play: func(r *rig) { r.crashAt(probe.Handled) }, finding: lost,
 	},
