@@ -12,6 +12,8 @@ import (
 // ackWindow is for how long the server's word on a durable consumer is trusted.
 const ackWindow = 3 * time.Second
 
+var ackBody = []byte("+ACK")
+
 // ackGate lets acks through only shortly after the server has confirmed that the
 // durable consumer is still the same. An ack is not fenced: one for a deleted stream
 // would settle the message with that sequence in its namesake.
@@ -44,7 +46,7 @@ func (g *ackGate) send(a answer) {
 		defer g.mu.Unlock()
 		g.late = append(g.late, a)
 	case !a.nak:
-		_ = g.conn.Publish(a.reply, nil)
+		_ = g.conn.Publish(a.reply, ackBody)
 	case a.wait > 0:
 		_ = g.conn.Publish(a.reply, fmt.Appendf(nil, `-NAK {"delay":%d}`, a.wait))
 	default:
