@@ -51,7 +51,7 @@ var (
 	bare      = contender{name: "bare", title: "bare JetStream", program: peer, peer: "bare"}
 	watermill = contender{
 		name: "watermill", title: "Watermill", program: peer, peer: "watermill", push: true,
-		maxAckPending: 4000, concurrency: 128, sweep: []int{32, 64, 128, 256, 512},
+		maxAckPending: 4000, concurrency: 256, sweep: []int{32, 64, 128, 256, 512},
 	}
 	// Automatic pipelining is an experimental feature of go-redis.
 	pipelined = contender{
@@ -60,7 +60,7 @@ var (
 	}
 	handwritten = contender{
 		name: "handwritten", title: "hand-written", program: peer, peer: "handwritten",
-		concurrency: 128, sweep: []int{32, 64, 128, 256, 512},
+		concurrency: 512, sweep: []int{32, 64, 128, 256, 512},
 	}
 	serial = contender{
 		name: "serial", title: "hand-written, MaxAckPending 1", program: peer, peer: "handwritten",
@@ -79,6 +79,12 @@ var (
 
 func (c contender) as(name, title string) contender {
 	c.name, c.title = name, title
+	return c
+}
+
+// with sets the concurrency, where a workload favours another than the usual.
+func (c contender) with(concurrency int) contender {
+	c.concurrency = concurrency
 	return c
 }
 
@@ -129,7 +135,7 @@ const (
 var workloads = []workload{
 	{"dedupe", "Deduplication on Redis", rate, measureRate, []contender{
 		onceflow.counts(everysec, 120_000), bare.counts(noStore, 120_000),
-		watermill.counts(everysec, 32_000), pipelined.counts(everysec, 32_000), handwritten.counts(everysec, 24_000),
+		watermill.with(128).counts(everysec, 32_000), pipelined.with(128).counts(everysec, 32_000), handwritten.counts(everysec, 24_000),
 	}},
 	{"orders", "Orders on Redis", rate, measureRate, []contender{
 		orders.notifies(everysec, 48_000), inOrder.notifies(everysec, 48_000), bare.notifies(noStore, 48_000),
@@ -137,7 +143,7 @@ var workloads = []workload{
 		handwritten.notifies(everysec, 16_000), serial.notifies(everysec, 2000),
 	}},
 	{"always", "Orders on Redis, appendfsync always", rate, measureRate, []contender{
-		orders.notifies(always, 32_000), watermill.notifies(always, 8000), pipelined.notifies(always, 16_000), handwritten.notifies(always, 8000),
+		orders.notifies(always, 32_000), watermill.notifies(always, 8000), pipelined.with(1024).notifies(always, 16_000), handwritten.notifies(always, 8000),
 	}},
 	{"postgres", "Orders on PostgreSQL", rate, measureRate, []contender{
 		orders.notifies(postgres, 16_000), river.notifies(postgres, 4000), dbos.notifies(postgres, 2400),
@@ -158,7 +164,7 @@ var workloads = []workload{
 	}},
 	{"latency", "Publish to notification, idle", latency, measureLatency, []contender{
 		orders.does(job.Notify, everysec, input{events: 800, adjacent: true}),
-		handwritten.does(job.Notify, everysec, input{events: 800, adjacent: true}),
+		handwritten.with(32).does(job.Notify, everysec, input{events: 800, adjacent: true}),
 	}},
 	{"memory", "Redis memory", memory, measureMemory, []contender{
 		onceflow.as("short7", "a token, 12-byte id, Redis 7").does(job.Count, redis7, input{events: memoryTokens}),
