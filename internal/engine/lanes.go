@@ -20,6 +20,7 @@ type delivery struct {
 	touched time.Time // when JetStream last heard about it; guarded by lanes.mu
 	suspect bool      // it has been taken over so often that it must run alone
 	parts   bool      // it came with a dead letter's parts, to be dropped once it is settled
+	held    bool      // the lanes have it; guarded by lanes.mu
 }
 
 // mustNotWait is true of a delivery that is let go when its key is blocked, to come
@@ -32,6 +33,9 @@ type place struct {
 	sequence uint64
 }
 
+// number is the place as one word, which a map hashes much faster than a struct.
+func (p place) number() uint64 { return p.sequence<<1 | uint64(rank(p.inbox)) }
+
 // lane is the deliveries of one key, or of one token where there is no key. It is
 // at any time in one place: in a queue for the claim, in a turn, or resting.
 type lane struct {
@@ -39,6 +43,7 @@ type lane struct {
 	token store.TokenID
 	queue []*delivery  // those not in its turn
 	first [1]*delivery // holds queue in the usual case
+	turn  *turn        // while that holds leases
 
 	window   int           // the most messages to claim in one turn
 	busyWait time.Duration // how long it last waited for another worker
@@ -71,12 +76,12 @@ type lanes struct {
 
 	byKey      map[string]*lane
 	byToken    map[store.TokenID]*lane
-	deliveries map[place]*delivery
-	newest     uint64  // the highest sequence of the source that has been held
-	ready      []*lane // waiting for a claim
-	suspects   []*lane // waiting to run alone
-	turns      map[*turn]struct{}
-	alone      bool // the one turn is a suspect's
+	deliveries map[uint64]*delivery // by the number of their place
+	newest     uint64               // the highest sequence of the source that has been held
+	ready      []*lane              // waiting for a claim
+	suspects   []*lane              // waiting to run alone
+	turns      int                  // that hold leases
+	alone      bool                 // the one turn is a suspect's
 	scratch    map[store.TokenID]struct{}
 
 	load
@@ -84,8 +89,8 @@ type lanes struct {
 
 func newLanes(concurrency int) *lanes {
 	l := &lanes{
-		byKey: map[string]*lane{}, byToken: map[store.TokenID]*lane{}, deliveries: map[place]*delivery{},
-		turns: map[*turn]struct{}{}, scratch: map[store.TokenID]struct{}{}, load: newLoad(concurrency),
+		byKey: map[string]*lane{}, byToken: map[store.TokenID]*lane{}, deliveries: map[uint64]*delivery{},
+		scratch: map[store.TokenID]struct{}{}, load: newLoad(concurrency),
 	}
 	l.canPull.L, l.canClaim.L = &l.mu, &l.mu
 	return l
@@ -97,7 +102,7 @@ func (l *lanes) add(ds []*delivery) {
 	defer l.mu.Unlock()
 	now := time.Now()
 	for _, d := range ds {
-		if l.deliveries[d.place] != nil {
+		if l.deliveries[d.number()] != nil {
 			continue // the one ack settles both
 		}
 		ln := l.byKey[d.Group]
@@ -107,7 +112,7 @@ func (l *lanes) add(ds []*delivery) {
 		if ln != nil && ln.rest == restBlocked && d.mustNotWait() {
 			continue
 		}
-		l.deliveries[d.place], d.arrived, d.touched = d, now, now
+		l.deliveries[d.number()], d.held, d.arrived, d.touched = d, true, now, now
 		if !d.inbox {
 			l.newest = max(l.newest, d.sequence)
 		}
@@ -191,7 +196,8 @@ func (l *lanes) paid(keys []string) {
 
 // forget lets go of a delivery that has been acked or given back.
 func (l *lanes) forget(d *delivery) {
-	delete(l.deliveries, d.place)
+	delete(l.deliveries, d.number())
+	d.held = false
 	l.count(d, -1)
 }
 

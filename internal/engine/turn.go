@@ -83,7 +83,7 @@ func (l *lanes) next() []*turn {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for ; !l.closed; l.canClaim.Wait() {
-		if len(l.turns) == 0 {
+		if l.turns == 0 {
 			if l.alone = len(l.suspects) > 0; l.alone {
 				t := &turn{alone: true}
 				l.begin(t, l.suspects[0], 1)
@@ -140,7 +140,7 @@ func (l *lanes) claimed(leased, others []*turn) {
 	defer l.mu.Unlock()
 	largest := 0
 	for _, t := range leased {
-		l.turns[t] = struct{}{}
+		t.lane.turn, l.turns = t, l.turns+1
 		l.loaded, largest = l.loaded+len(t.entity.Body), max(largest, len(t.entity.Body))
 		t.lane.busyWait = 0
 		l.dropLeft(t)
@@ -157,7 +157,7 @@ func (l *lanes) end(turns []*turn) {
 	defer l.mu.Unlock()
 	var took time.Duration
 	for _, t := range turns {
-		delete(l.turns, t)
+		t.lane.turn, l.turns = nil, l.turns-1
 		l.loaded, took = l.loaded-len(t.entity.Body), took+t.took
 	}
 	l.noteTurns(took / time.Duration(len(turns)))
@@ -169,7 +169,7 @@ func (l *lanes) end(turns []*turn) {
 // is not taken for a copy.
 func (l *lanes) dropLeft(t *turn) {
 	for i := range t.items {
-		if it := &t.items[i]; it.left && l.deliveries[it.place] == it.delivery {
+		if it := &t.items[i]; it.left && it.held {
 			l.forget(it.delivery)
 		}
 	}
@@ -228,10 +228,12 @@ func (l *lanes) endLocked(turns []*turn) {
 func (l *lanes) leased() []*turn {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	turns := make([]*turn, 0, len(l.turns))
-	for t := range l.turns {
-		turns = append(turns, t)
-	}
+	turns := make([]*turn, 0, l.turns)
+	l.eachLane(func(ln *lane) {
+		if ln.turn != nil {
+			turns = append(turns, ln.turn)
+		}
+	})
 	return turns
 }
 

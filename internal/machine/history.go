@@ -63,17 +63,20 @@ func (l *Ledger) Add(rec *Record) {
 	}
 
 	if l.records++; l.records > limit.History {
+		if len(l.history) == 0 {
+			l.history, l.added = l.added, nil
+		}
 		r := wire.NewReader(l.history)
 		r.Bytes()
 		l.records, l.history = l.records-1, r.Rest()
 	}
-	l.history = wire.AppendText(slices.Grow(l.history, len(b)+2), b)
+	l.added = wire.AppendText(slices.Grow(l.added, len(b)+2), b)
 }
 
 // History decodes the history, oldest first.
 func (l *Ledger) History() ([]Record, error) {
 	records := make([]Record, l.records)
-	all := wire.NewReader(l.history)
+	all := wire.NewReader(slices.Concat(l.history, l.added))
 	for i := range records {
 		r, rec := wire.NewReader(all.Bytes()), &records[i]
 		rec.Time, rec.Stamp = r.Time(), idgen.ID(r.ID())

@@ -25,6 +25,7 @@ type Ledger struct {
 	newest  []byte // a fact remembered since Decode, kept apart so that facts need no copy
 	records int
 	history []byte
+	added   []byte // records added since Decode, kept apart so that history needs no copy
 }
 
 // Parked is an early event, kept whole so that it can become a dead letter.
@@ -64,7 +65,7 @@ func Decode(b []byte) (Ledger, error) {
 
 // Encode returns the ledger as it is stored.
 func (l *Ledger) Encode() []byte {
-	b := make([]byte, 0, 32+len(l.State)+len(l.facts)+len(l.newest)+len(l.history))
+	b := make([]byte, 0, 32+len(l.State)+len(l.facts)+len(l.newest)+len(l.history)+len(l.added))
 	b = wire.AppendCount(wire.AppendText(b, l.State), len(l.facts)+len(l.newest))
 	b = wire.AppendCount(append(append(b, l.facts...), l.newest...), len(l.Parked))
 	for i := range l.Parked {
@@ -76,7 +77,7 @@ func (l *Ledger) Encode() []byte {
 		b = wire.AppendID(binary.AppendUvarint(wire.AppendText(b, m.Stream), m.Sequence), m.Stored.UnixNano())
 		b = wire.AppendText(b, p.Data)
 	}
-	return append(wire.AppendCount(b, l.records), l.history...)
+	return append(append(wire.AppendCount(b, l.records), l.history...), l.added...)
 }
 
 // FactID stands for an event's name and fact within one entity.

@@ -4,6 +4,7 @@ package outbox
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/nats-io/nats.go"
@@ -22,6 +23,7 @@ type Entry struct {
 
 // Append encodes the entry. A parcel's body is its entries, one after another.
 func (e *Entry) Append(b []byte) []byte {
+	b = slices.Grow(b, 16+len(e.Key)+len(e.Subject)+len(e.Data)) // enough, without headers
 	b = wire.AppendText(wire.AppendText(wire.AppendID(b, e.ID), e.Key), e.Subject)
 	return wire.AppendText(wire.AppendHeader(b, e.Header), e.Data)
 }
