@@ -146,7 +146,7 @@ var workloads = []workload{
 		orders.notifies(always, 32_000), watermill.notifies(always, 8000), pipelined.with(1024).notifies(always, 16_000), handwritten.notifies(always, 8000),
 	}},
 	{"postgres", "Orders on PostgreSQL", rate, measureRate, []contender{
-		orders.notifies(postgres, 16_000), river.notifies(postgres, 4000), dbos.notifies(postgres, 2400),
+		orders.notifies(postgres, 16_000), river.notifies(postgres, 8000), dbos.notifies(postgres, 2400),
 	}},
 	{"hot", "One hot key", rate, measureRate, []contender{
 		onceflow.as("spread", "onceflow, spread keys").notifies(everysec, 40_000),

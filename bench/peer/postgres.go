@@ -27,6 +27,9 @@ func (p *peer) openPostgres(ctx context.Context) (*pgxpool.Pool, error) {
 	}
 	cfg.MaxConns = int32(p.Concurrency + spareConns)
 	cfg.ConnConfig.RuntimeParams["plan_cache_mode"] = "force_generic_plan"
+	// Those plans are made while the tables are empty, and would scan them for ever.
+	cfg.ConnConfig.RuntimeParams["enable_seqscan"] = "off"
+	cfg.ConnConfig.RuntimeParams["jit"] = "off" // or the cost of a scan that cannot be avoided would start it
 	pool, err := pgxpool.NewWithConfig(ctx, cfg)
 	if err != nil {
 		return nil, err
