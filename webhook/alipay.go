@@ -1,15 +1,14 @@
 package webhook
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/simplifiedchinese"
@@ -64,8 +63,8 @@ type alipay struct {
 	keys   []publicKey
 }
 
-func (a alipay) verify(_ http.Header, body []byte, _ time.Time) (Callback, error) {
-	fields, err := parseForm(body)
+func (a alipay) verify(_ context.Context, r Request) (Callback, error) {
+	fields, err := parseForm(r.Body)
 	if err != nil {
 		return Callback{}, err
 	}

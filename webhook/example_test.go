@@ -1,6 +1,7 @@
 package webhook_test
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -43,11 +44,12 @@ func ExampleStripe() {
 		log.Fatal(err)
 	}
 	sent := stripe.GenerateTestSignedPayload(&stripe.UnsignedPayload{Payload: []byte(`{"id":"evt_1"}`), Secret: "whsec_new"})
-	header := http.Header{"Stripe-Signature": {sent.Header}}
+	r := webhook.Request{Header: http.Header{"Stripe-Signature": {sent.Header}}, Body: sent.Payload, Now: time.Now()}
 
-	callback, err := provider.Verify(header, sent.Payload, time.Now())
+	callback, err := provider.Verify(context.Background(), r)
 	fmt.Println(callback.ID, err)
-	_, err = provider.Verify(header, sent.Payload, time.Now().Add(time.Hour))
+	r.Now = r.Now.Add(time.Hour)
+	_, err = provider.Verify(context.Background(), r)
 	fmt.Println(err)
 	// Output:
 	// evt_1 <nil>
@@ -59,18 +61,19 @@ func ExampleVerifier() {
 	secret := []byte("example")
 	provider := webhook.Provider{
 		Name: "acme",
-		Verify: func(header http.Header, body []byte, _ time.Time) (webhook.Callback, error) {
+		Verify: func(_ context.Context, r webhook.Request) (webhook.Callback, error) {
 			mac := hmac.New(sha256.New, secret)
-			mac.Write(body)
+			mac.Write(r.Body)
 			want := hex.EncodeToString(mac.Sum(nil))
-			if !hmac.Equal([]byte(header.Get("Acme-Signature")), []byte(want)) {
+			if !hmac.Equal([]byte(r.Header.Get("Acme-Signature")), []byte(want)) {
 				return webhook.Callback{}, errors.New("the signature does not match")
 			}
-			return webhook.Callback{ID: fmt.Sprintf("%x", sha256.Sum256(body)), Data: body}, nil
+			return webhook.Callback{ID: fmt.Sprintf("%x", sha256.Sum256(r.Body)), Data: r.Body}, nil
 		},
 	}
 
-	_, err := provider.Verify(http.Header{"Acme-Signature": {"forged"}}, []byte("paid"), time.Now())
+	forged := webhook.Request{Header: http.Header{"Acme-Signature": {"forged"}}, Body: []byte("paid")}
+	_, err := provider.Verify(context.Background(), forged)
 	fmt.Println(err)
 	// Output: the signature does not match
 }

@@ -64,7 +64,7 @@ func schemes() []scheme {
 // check verifies a request. With refusal "" it must pass, and otherwise fail with that text.
 func check(t *testing.T, p webhook.Provider, r request, now time.Time, refusal string) webhook.Callback {
 	t.Helper()
-	callback, err := p.Verify(r.Header, []byte(r.Body), now)
+	callback, err := p.Verify(t.Context(), webhook.Request{Header: r.Header, Body: []byte(r.Body), Now: now})
 	if (err == nil) != (refusal == "") || !strings.Contains(fmt.Sprint(err), refusal) {
 		t.Errorf("%s: got error %v, want %q, for %v", p.Name, err, refusal, r)
 	}

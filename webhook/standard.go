@@ -2,10 +2,10 @@ package webhook
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"time"
 )
@@ -48,10 +48,10 @@ type standard struct {
 	tolerance time.Duration
 }
 
-func (s standard) verify(header http.Header, body []byte, now time.Time) (Callback, error) {
-	id, timestamp := header.Get("Webhook-Id"), header.Get("Webhook-Timestamp")
+func (s standard) verify(_ context.Context, r Request) (Callback, error) {
+	id, timestamp := r.Header.Get("Webhook-Id"), r.Header.Get("Webhook-Timestamp")
 	var signatures [][]byte
-	for part := range strings.FieldsSeq(header.Get("Webhook-Signature")) {
+	for part := range strings.FieldsSeq(r.Header.Get("Webhook-Signature")) {
 		if value, ok := strings.CutPrefix(part, "v1,"); ok {
 			if signature, err := base64.StdEncoding.DecodeString(value); err == nil {
 				signatures = append(signatures, signature)
@@ -61,11 +61,11 @@ func (s standard) verify(header http.Header, body []byte, now time.Time) (Callba
 	if id == "" || timestamp == "" || len(signatures) == 0 {
 		return Callback{}, errors.New("the headers lack Webhook-Id, Webhook-Timestamp or a v1 Webhook-Signature")
 	}
-	if !matchHMAC(s.keys, signatures, id+"."+timestamp+".", body) {
+	if !matchHMAC(s.keys, signatures, id+"."+timestamp+".", r.Body) {
 		return Callback{}, errSignature
 	}
-	if err := checkAge(timestamp, now, s.tolerance); err != nil {
+	if err := checkAge(timestamp, r.Now, s.tolerance); err != nil {
 		return Callback{}, err
 	}
-	return Callback{ID: id, Data: body}, nil
+	return Callback{ID: id, Data: r.Body}, nil
 }

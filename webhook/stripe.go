@@ -2,11 +2,11 @@ package webhook
 
 import (
 	"cmp"
+	"context"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -52,12 +52,12 @@ type stripe struct {
 	tolerance time.Duration
 }
 
-func (s stripe) verify(header http.Header, body []byte, now time.Time) (Callback, error) {
+func (s stripe) verify(_ context.Context, r Request) (Callback, error) {
 	var (
 		timestamp  string
 		signatures [][]byte
 	)
-	for part := range strings.SplitSeq(header.Get("Stripe-Signature"), ",") {
+	for part := range strings.SplitSeq(r.Header.Get("Stripe-Signature"), ",") {
 		switch name, value, _ := strings.Cut(strings.TrimSpace(part), "="); name {
 		case "t":
 			timestamp = value
@@ -70,10 +70,10 @@ func (s stripe) verify(header http.Header, body []byte, now time.Time) (Callback
 	if timestamp == "" || len(signatures) == 0 {
 		return Callback{}, errors.New("the Stripe-Signature header is missing, or lacks t or v1")
 	}
-	if !matchHMAC(s.keys, signatures, timestamp+".", body) {
+	if !matchHMAC(s.keys, signatures, timestamp+".", r.Body) {
 		return Callback{}, errSignature
 	}
-	if err := checkAge(timestamp, now, s.tolerance); err != nil {
+	if err := checkAge(timestamp, r.Now, s.tolerance); err != nil {
 		return Callback{}, err
 	}
 
@@ -81,11 +81,11 @@ func (s stripe) verify(header http.Header, body []byte, now time.Time) (Callback
 		ID      string `json:"id"`
 		Account string `json:"account"`
 	}
-	if err := json.Unmarshal(body, &event); err != nil {
+	if err := json.Unmarshal(r.Body, &event); err != nil {
 		return Callback{}, fmt.Errorf("the body is not a Stripe event: %w", err)
 	}
 	if event.Account != "" && !slices.Contains(s.accounts, event.Account) && !slices.Contains(s.accounts, "*") {
 		return Callback{}, fmt.Errorf("the event belongs to connected account %.64q, which is not among the accepted accounts", event.Account)
 	}
-	return Callback{ID: event.ID, Data: body}, nil
+	return Callback{ID: event.ID, Data: r.Body}, nil
 }

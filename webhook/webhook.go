@@ -39,11 +39,29 @@ type Callback struct {
 	Data []byte
 }
 
+// Request is a POST that has been read and is yet to be verified.
+type Request struct {
+	Header http.Header
+	// URL is the http.Request's: a path and a query, usually with no scheme or host.
+	// A scheme that signs those needs the public URL from your own configuration.
+	URL  *url.URL
+	Body []byte
+	// Now is the time against which to check the request's age.
+	Now time.Time
+}
+
 // Verifier returns the callback in a request, or an error unless the request comes
-// from the provider, is meant for this account and is fresh at now. The error's
-// text is logged and sent to the caller, so it must hold no secret. A Verifier is
-// called concurrently.
-type Verifier func(header http.Header, body []byte, now time.Time) (Callback, error)
+// from the provider, is meant for this account and is fresh. The error's text is
+// logged and sent to the caller, so it must hold no secret. If it cannot tell, it
+// returns an error that wraps [ErrUnavailable].
+//
+// A Verifier is called concurrently. Its context is the HTTP request's.
+type Verifier func(ctx context.Context, r Request) (Callback, error)
+
+// ErrUnavailable says that a [Verifier] could not judge a request, as when it failed
+// to fetch the provider's keys. The handler answers 503 instead of 400, and keeps the
+// text of an error that wraps it for the log.
+var ErrUnavailable = errors.New("the callback cannot be verified now")
 
 // Provider is a sender of callbacks.
 type Provider struct {
@@ -109,7 +127,8 @@ func (c Config) validate() error {
 //	405  not a POST
 //	408  the body took longer than Config.ReadTimeout
 //	413  the body is larger than Config.MaxRequestBytes
-//	503  not known to be stored: the stream is absent, full, slow or out of reach
+//	503  not known to be stored: the stream is absent, full, slow or out of reach,
+//	     or the Verifier returned ErrUnavailable
 //
 // A message's Nats-Msg-Id is the provider's name, a colon and the delivery id, both
 // query-escaped. A very long id is replaced by its SHA-256.
@@ -138,6 +157,11 @@ type handler struct {
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	callback, status, err := h.receive(w, r)
+	if errors.Is(err, ErrUnavailable) {
+		h.log.Error("callback not verified, and left to the provider's retry", "remote", r.RemoteAddr, "error", err)
+		http.Error(w, "the callback could not be verified; send it again", http.StatusServiceUnavailable)
+		return
+	}
 	if err != nil {
 		h.log.Warn("callback refused", "status", status, "remote", r.RemoteAddr, "error", err)
 		http.Error(w, err.Error(), status)
@@ -153,7 +177,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, h.provider.Reply) // a provider that misses the reply retries
 }
 
-// receive reads and verifies a request. An error comes with the status to answer.
+// receive reads and verifies a request. A refusal comes with the status to answer.
 func (h *handler) receive(w http.ResponseWriter, r *http.Request) (Callback, int, error) {
 	// After a refusal the deadline stays, and bounds the server's draining of the body.
 	conn := http.NewResponseController(w)
@@ -175,7 +199,7 @@ func (h *handler) receive(w http.ResponseWriter, r *http.Request) (Callback, int
 	}
 	_ = conn.SetReadDeadline(time.Time{}) // or its passing would cancel the request's context
 
-	callback, err := h.provider.Verify(r.Header, body, time.Now())
+	callback, err := h.provider.Verify(r.Context(), Request{Header: r.Header, URL: r.URL, Body: body, Now: time.Now()})
 	if err == nil && callback.ID == "" {
 		err = errors.New("the callback has no delivery id")
 	}

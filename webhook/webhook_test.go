@@ -2,6 +2,7 @@ package webhook_test
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -76,8 +77,8 @@ func (d *door) wantStored(want int) {
 
 // trusting takes a request's body as its id and its data.
 func trusting(name string) webhook.Provider {
-	return webhook.Provider{Name: name, Verify: func(_ http.Header, body []byte, _ time.Time) (webhook.Callback, error) {
-		return webhook.Callback{ID: string(body), Data: body}, nil
+	return webhook.Provider{Name: name, Verify: func(_ context.Context, r webhook.Request) (webhook.Callback, error) {
+		return webhook.Callback{ID: string(r.Body), Data: r.Body}, nil
 	}}
 }
 

@@ -2,12 +2,12 @@ package webhook
 
 import (
 	"cmp"
+	"context"
 	"crypto/aes"
 	"crypto/cipher"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -103,8 +103,8 @@ func (w *wechatPay) configure(cfg WeChatPayConfig) error {
 // serialKey gives one spelling to a key's id or a certificate's serial number in hex.
 func serialKey(serial string) string { return strings.TrimLeft(strings.ToUpper(trim(serial)), "0") }
 
-func (w *wechatPay) verify(header http.Header, body []byte, now time.Time) (Callback, error) {
-	if err := w.checkSignature(header, body, now); err != nil {
+func (w *wechatPay) verify(_ context.Context, r Request) (Callback, error) {
+	if err := w.checkSignature(r); err != nil {
 		return Callback{}, err
 	}
 	var (
@@ -114,7 +114,7 @@ func (w *wechatPay) verify(header http.Header, body []byte, now time.Time) (Call
 			Resource sealedResource `json:"resource"`
 		}
 	)
-	if err := cmp.Or(json.Unmarshal(body, &fields), json.Unmarshal(body, &notification)); err != nil {
+	if err := cmp.Or(json.Unmarshal(r.Body, &fields), json.Unmarshal(r.Body, &notification)); err != nil {
 		return Callback{}, fmt.Errorf("the body is not a WeChat Pay notification: %w", err)
 	}
 	resource, err := w.decrypt(notification.Resource)
@@ -129,9 +129,9 @@ func (w *wechatPay) verify(header http.Header, body []byte, now time.Time) (Call
 	return Callback{ID: notification.ID, Data: data}, err
 }
 
-func (w *wechatPay) checkSignature(header http.Header, body []byte, now time.Time) error {
-	serial, signature := header.Get("Wechatpay-Serial"), header.Get("Wechatpay-Signature")
-	timestamp, nonce := header.Get("Wechatpay-Timestamp"), header.Get("Wechatpay-Nonce")
+func (w *wechatPay) checkSignature(r Request) error {
+	serial, signature := r.Header.Get("Wechatpay-Serial"), r.Header.Get("Wechatpay-Signature")
+	timestamp, nonce := r.Header.Get("Wechatpay-Timestamp"), r.Header.Get("Wechatpay-Nonce")
 	switch key, known := w.keys[serialKey(serial)]; {
 	case serial == "" || signature == "" || timestamp == "" || nonce == "":
 		return errors.New("the headers lack Wechatpay-Serial, -Signature, -Timestamp or -Nonce")
@@ -139,12 +139,12 @@ func (w *wechatPay) checkSignature(header http.Header, body []byte, now time.Tim
 		return errors.New("the signature is one of WeChat Pay's probes, which are meant to be refused")
 	case !known:
 		return fmt.Errorf("no certificate or public key is configured for serial %.64q", serial)
-	case !matchRSA(key.PublicKey, signature, timestamp+"\n"+nonce+"\n"+string(body)+"\n"):
+	case !matchRSA(key.PublicKey, signature, timestamp+"\n"+nonce+"\n"+string(r.Body)+"\n"):
 		return errSignature
-	case key.cert != nil && now.After(key.cert.NotAfter):
+	case key.cert != nil && r.Now.After(key.cert.NotAfter):
 		return fmt.Errorf("certificate %.64q has expired; configure its successor", serial)
 	}
-	return checkAge(timestamp, now, w.tolerance)
+	return checkAge(timestamp, r.Now, w.tolerance)
 }
 
 type sealedResource struct {

@@ -1,13 +1,12 @@
 package payment
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/onceflow/onceflow/webhook"
 )
@@ -54,8 +53,8 @@ type stored struct {
 // Label returns p with its callbacks in the form that the consumer reads.
 func Label(p webhook.Provider) webhook.Provider {
 	verify := p.Verify
-	p.Verify = func(header http.Header, body []byte, now time.Time) (webhook.Callback, error) {
-		callback, err := verify(header, body, now)
+	p.Verify = func(ctx context.Context, r webhook.Request) (webhook.Callback, error) {
+		callback, err := verify(ctx, r)
 		if err == nil {
 			callback.Data, err = json.Marshal(stored{Provider: p.Name, Callback: callback.Data})
 		}
