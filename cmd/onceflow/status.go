@@ -8,7 +8,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/onceflow/onceflow/internal/admin"
-	"github.com/onceflow/onceflow/internal/registry"
 )
 
 func statusCommand() *cli.Command {
@@ -77,7 +76,7 @@ func printStatuses(p *printer, statuses []admin.Status) {
 	}
 }
 
-func workerState(w registry.Worker) string {
+func workerState(w admin.Worker) string {
 	switch {
 	case w.Trouble != "":
 		return "not ready"

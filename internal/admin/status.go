@@ -32,9 +32,9 @@ type Status struct {
 	Timers      int     `json:"timers"`
 	DeadLetters int     `json:"dead_letters"`
 
-	Workers     []registry.Worker `json:"workers"`
-	BlockedKeys []string          `json:"blocked_keys"`
-	Stalls      []Stall           `json:"stalls"`
+	Workers     []Worker `json:"workers"`
+	BlockedKeys []string `json:"blocked_keys"`
+	Stalls      []Stall  `json:"stalls"`
 }
 
 // Stall is one reason why a consumer, or part of its work, stands still.
@@ -52,7 +52,7 @@ func (s *Status) stall(code, format string, args ...any) {
 func (c *Consumer) Status(ctx context.Context) (s Status, err error) {
 	s = Status{
 		Consumer: c.name, Stream: c.binding.Stream, Durable: c.binding.Durable, Ordered: c.binding.Ordered,
-		Workers: []registry.Worker{}, BlockedKeys: []string{}, Stalls: []Stall{},
+		Workers: []Worker{}, BlockedKeys: []string{}, Stalls: []Stall{},
 	}
 	for _, step := range []func(context.Context, *Status) error{c.readWorkers, c.readFeeds, c.readOutbox, c.readLetters} {
 		if err := step(ctx, &s); err != nil {
@@ -76,7 +76,6 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 	if err != nil {
 		return err
 	}
-	s.Workers = append(s.Workers, workers...)
 	if len(workers) == 0 && !lost {
 		s.stall("no_workers", "No worker is running.")
 	}
@@ -85,6 +84,7 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 	}
 	someReady := slices.ContainsFunc(workers, func(w registry.Worker) bool { return w.Trouble == "" })
 	for _, w := range workers {
+		s.Workers = append(s.Workers, newWorker(w))
 		s.InFlight += w.InFlight
 		s.BlockedKeys = append(s.BlockedKeys, w.BlockedKeys...)
 		who := fmt.Sprintf("The worker on %s (pid %d)", w.Host, w.PID)

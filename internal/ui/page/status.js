@@ -32,7 +32,7 @@ const drawStalls = whenChanged((stalls) => fill($("stalls"), stalls.map((stall) 
   el("p", { class: "notice warn" }, stall.message.split("`").map((part, i) => (i % 2 ? code(part) : part))))));
 
 const drawWorkers = whenChanged((workers) => {
-  const outcome = (heading, name) => [heading, (w) => number(w.outcomes?.[name] ?? 0), "number"];
+  const outcome = (heading, name) => [heading, (w) => number(w.outcomes[name] ?? 0), "number"];
   fill($("workers"), workers.length === 0 ? empty("No worker is running.") : table(workers, [
     ["Host", (w) => brief(w.host, 40)],
     ["PID", (w) => w.pid],
@@ -51,7 +51,7 @@ function rateMeter() {
   return (workers) => {
     known = new Map(workers.map((w) => {
       const last = known.get(w.id);
-      const now = { seen: Date.parse(w.seen), outcomes: w.outcomes ?? {}, polled: Date.now() };
+      const now = { seen: Date.parse(w.seen), outcomes: w.outcomes, polled: Date.now() };
       if (!last) return [w.id, now];
       if (now.seen <= last.seen) return [w.id, now.polled - last.polled < 2000 ? last : { ...last, rates: {} }];
       now.rates = Object.fromEntries(Object.entries(now.outcomes).map(([name, n]) =>

@@ -1,0 +1,41 @@
+package admin
+
+import (
+	"maps"
+	"time"
+
+	"github.com/onceflow/onceflow/internal/registry"
+)
+
+// Worker is a live worker as operators see it. Scripts depend on its names, so it is
+// kept apart from the stored heartbeat, and none of them is ever left out.
+type Worker struct {
+	ID      string    `json:"id"`
+	Host    string    `json:"host"`
+	PID     int       `json:"pid"`
+	Build   string    `json:"build"`
+	Version uint32    `json:"version"`
+	Started time.Time `json:"started"`
+	Seen    time.Time `json:"seen"`
+
+	Standby           bool   `json:"standby"`
+	Trouble           string `json:"trouble"` // why it is not ready
+	OutboxError       string `json:"outbox_error"`
+	AwaitingNewerCode bool   `json:"awaiting_newer_code"`
+
+	InFlight int  `json:"in_flight"`
+	HeldBack int  `json:"held_back"` // of those in flight
+	Full     bool `json:"full"`
+
+	Outcomes map[string]int64 `json:"outcomes"`
+}
+
+func newWorker(w registry.Worker) Worker {
+	outcomes := map[string]int64{}
+	maps.Copy(outcomes, w.Outcomes)
+	return Worker{
+		ID: w.ID, Host: w.Host, PID: w.PID, Build: w.Build, Version: w.Version, Started: w.Started.UTC(), Seen: w.Seen.UTC(),
+		Standby: w.Standby, Trouble: w.Trouble, OutboxError: w.OutboxError, AwaitingNewerCode: w.AwaitingNewerCode,
+		InFlight: w.InFlight, HeldBack: w.HeldBack, Full: w.Full, Outcomes: outcomes,
+	}
+}
