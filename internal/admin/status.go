@@ -24,7 +24,8 @@ type Status struct {
 
 	Backlog  int `json:"backlog"`
 	InFlight int `json:"in_flight"`
-	// Retrying is what the server counts as unacked and no live worker holds.
+	// Retrying is what the server counts as unacked and no live worker holds, and
+	// what a worker keeps to try again, as an ordered one does.
 	Retrying    int     `json:"retrying"`
 	ParkedKeys  int     `json:"parked_keys"`
 	Overdue     int     `json:"overdue"`
@@ -32,9 +33,10 @@ type Status struct {
 	Timers      int     `json:"timers"`
 	DeadLetters int     `json:"dead_letters"`
 
-	Workers     []Worker `json:"workers"`
-	BlockedKeys []string `json:"blocked_keys"`
-	Stalls      []Stall  `json:"stalls"`
+	Workers      []Worker `json:"workers"`
+	BlockedKeys  []string `json:"blocked_keys"`
+	RetryingKeys []string `json:"retrying_keys"`
+	Stalls       []Stall  `json:"stalls"`
 }
 
 // Stall is one reason why a consumer, or part of its work, stands still.
@@ -52,7 +54,7 @@ func (s *Status) stall(code, format string, args ...any) {
 func (c *Consumer) Status(ctx context.Context) (s Status, err error) {
 	s = Status{
 		Consumer: c.name, Stream: c.binding.Stream, Durable: c.binding.Durable, Ordered: c.binding.Ordered,
-		Workers: []Worker{}, BlockedKeys: []string{}, Stalls: []Stall{},
+		Workers: []Worker{}, BlockedKeys: []string{}, RetryingKeys: []string{}, Stalls: []Stall{},
 	}
 	for _, step := range []func(context.Context, *Status) error{c.readWorkers, c.readFeeds, c.readOutbox, c.readLetters} {
 		if err := step(ctx, &s); err != nil {
@@ -85,14 +87,19 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 	someReady := slices.ContainsFunc(workers, func(w registry.Worker) bool { return w.Trouble == "" })
 	for _, w := range workers {
 		s.Workers = append(s.Workers, newWorker(w))
-		s.InFlight += w.InFlight
+		s.InFlight += w.InFlight - w.Retrying
 		s.BlockedKeys = append(s.BlockedKeys, w.BlockedKeys...)
 		who := fmt.Sprintf("The worker on %s (pid %d)", w.Host, w.PID)
 		if w.Trouble != "" && (!someReady || !comingOrGoing(w)) {
 			s.stall("worker_trouble", "%s is not ready: %s.", who, w.Trouble)
 		}
+		if c.binding.Ordered && w.Retrying > 0 {
+			s.RetryingKeys = append(s.RetryingKeys, w.RetryingKeys...)
+			s.stall("retrying_keys", "A retry or a snooze holds back %s, with %s behind. The worker on %s (pid %d) logs each failure.",
+				c.nameKeys(w.RetryingKeys, w.Retrying > len(w.RetryingKeys)), Count(w.BehindRetries, "message"), w.Host, w.PID)
+		}
 		if w.Full && w.HeldBack > w.InFlight/2 {
-			s.stall("worker_full", "%s has stopped pulling: it is full, and %d of its messages wait behind a retry, "+
+			s.stall("worker_full", "%s has stopped pulling: it is full, and %d of its messages wait for a retry, "+
 				"an unsent emit or a dead letter of their key.", who, w.HeldBack)
 		}
 		if w.AwaitingNewerCode {
@@ -200,18 +207,23 @@ func (c *Consumer) readLetters(ctx context.Context, s *Status) (err error) {
 	more := len(s.BlockedKeys) >= maxBlockedKeys
 	slices.Sort(s.BlockedKeys)
 	s.BlockedKeys = slices.Compact(s.BlockedKeys)
+	s.stall("blocked_keys", "A dead letter holds back %s until it is redriven or discarded. See `onceflow dead list %s`.",
+		c.nameKeys(s.BlockedKeys, more), c.name)
+	return nil
+}
 
+// nameKeys words a sample of keys for a stall.
+func (c *Consumer) nameKeys(keys []string, more bool) string {
+	if c.binding.Keying == registry.WholeStream {
+		return "the whole stream"
+	}
 	var quoted []string
-	for _, key := range s.BlockedKeys[:min(len(s.BlockedKeys), 5)] {
+	for _, key := range keys[:min(len(keys), 5)] {
 		quoted = append(quoted, strconv.Quote(key))
 	}
 	what := "key " + strings.Join(quoted, ", ")
-	if more || len(quoted) < len(s.BlockedKeys) {
+	if more || len(quoted) < len(keys) {
 		what += " and perhaps more"
 	}
-	if c.binding.Keying == registry.WholeStream {
-		what = "the whole stream"
-	}
-	s.stall("blocked_keys", "A dead letter holds back %s until it is redriven or discarded. See `onceflow dead list %s`.", what, c.name)
-	return nil
+	return what
 }

@@ -23,6 +23,8 @@ type Worker struct {
 	OutboxError       string `json:"outbox_error"`
 	AwaitingNewerCode bool   `json:"awaiting_newer_code"`
 
+	// Retrying is the messages that it keeps to try again, and InFlight all its others.
+	Retrying int  `json:"retrying"`
 	InFlight int  `json:"in_flight"`
 	HeldBack int  `json:"held_back"` // of those in flight
 	Full     bool `json:"full"`
@@ -36,6 +38,6 @@ func newWorker(w registry.Worker) Worker {
 	return Worker{
 		ID: w.ID, Host: w.Host, PID: w.PID, Build: w.Build, Version: w.Version, Started: w.Started.UTC(), Seen: w.Seen.UTC(),
 		Standby: w.Standby, Trouble: w.Trouble, OutboxError: w.OutboxError, AwaitingNewerCode: w.AwaitingNewerCode,
-		InFlight: w.InFlight, HeldBack: w.HeldBack, Full: w.Full, Outcomes: outcomes,
+		Retrying: w.Retrying, InFlight: w.InFlight - w.Retrying, HeldBack: w.HeldBack - w.Retrying, Full: w.Full, Outcomes: outcomes,
 	}
 }

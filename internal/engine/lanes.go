@@ -253,9 +253,23 @@ func (l *lanes) describe(w *registry.Worker) {
 		if ln.rest >= restRetry {
 			w.HeldBack += len(ln.queue)
 		}
-		if ln.rest == restBlocked && len(w.BlockedKeys) < 20 {
-			w.BlockedKeys = append(w.BlockedKeys, handling.Clip(ln.queue[0].Meta.Key, 256))
+		if ln.rest == restRetry {
+			w.Retrying++
+			w.BehindRetries += len(ln.queue) - 1
+			w.RetryingKeys = ln.sample(w.RetryingKeys)
+		}
+		if ln.rest == restBlocked {
+			w.BlockedKeys = ln.sample(w.BlockedKeys)
 		}
 	})
+	slices.Sort(w.RetryingKeys)
 	slices.Sort(w.BlockedKeys)
+}
+
+// sample adds a resting lane's key to those of a heartbeat, if there is room.
+func (ln *lane) sample(keys []string) []string {
+	if len(keys) >= 20 {
+		return keys
+	}
+	return append(keys, handling.Clip(ln.queue[0].Meta.Key, 256))
 }

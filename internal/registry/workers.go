@@ -23,9 +23,14 @@ type Worker struct {
 	Trouble string `json:"trouble,omitempty"` // why it is not ready
 
 	// InFlight is the messages that the worker holds. Of those, an ordered consumer's
-	// HeldBack wait behind a retry, an unsent emit or a dead letter of their key.
+	// HeldBack wait for a retry, an unsent emit or a dead letter of their key.
 	InFlight int `json:"in_flight"`
 	HeldBack int `json:"held_back,omitempty"`
+	// Of those, Retrying are themselves to be tried again, one for each key, and
+	// BehindRetries come after them. RetryingKeys is some of those keys.
+	Retrying      int      `json:"retrying,omitempty"`
+	BehindRetries int      `json:"behind_retries,omitempty"`
+	RetryingKeys  []string `json:"retrying_keys,omitempty"`
 	// Full says that it holds all it may, and has stopped pulling.
 	Full bool `json:"full,omitempty"`
 	// BlockedKeys is some of the keys that a dead letter holds back.
