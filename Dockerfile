@@ -14,5 +14,9 @@ USER 10001
 # Only the embedded NATS server and SQLite write here. Mount a volume to use them.
 WORKDIR /data
 ENV ONCEFLOW_DATA=/data ONCEFLOW_HTTP=0.0.0.0:8080
+# .git is left out of the build, so name the deploy for dead letters and status:
+#   docker build --build-arg ONCEFLOW_BUILD="$(git describe --always --dirty)" .
+ARG ONCEFLOW_BUILD=""
+ENV ONCEFLOW_BUILD=$ONCEFLOW_BUILD
 EXPOSE 8080
 CMD ["orderworker", "run"]

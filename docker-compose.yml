@@ -12,7 +12,10 @@ x-health: &health
   start_period: 20s
 
 x-worker: &worker
-  build: .
+  build:
+    context: .
+    # Names the deploy in dead letters and status.
+    args: {ONCEFLOW_BUILD: "${ONCEFLOW_BUILD:-}"}
   command: [orderworker, run]
   environment:
     ONCEFLOW_NATS: nats://nats:4222
