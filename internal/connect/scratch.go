@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -22,7 +23,11 @@ type Scratch struct {
 	prefix string
 }
 
+// redisPrefix is redisstore's default.
+const redisPrefix = "of:"
+
 // Scratch returns o with its store moved under a new prefix, which begins with label.
+// On Redis it lies inside the store's own.
 func (o Options) Scratch(label string) (Scratch, error) {
 	a, err := o.storeAddress()
 	if err != nil {
@@ -31,7 +36,7 @@ func (o Options) Scratch(label string) (Scratch, error) {
 	s := Scratch{Options: o, Name: label + "_" + strings.ToLower(rand.Text()[:10])}
 	s.prefix = s.Name + "_"
 	if strings.HasPrefix(a.scheme, "redis") {
-		s.prefix = a.params.take("prefix") + s.prefix // the user's ACL may allow no other keys
+		s.prefix = cmp.Or(a.params.take("prefix"), redisPrefix) + s.prefix // the user's ACL may allow no other keys
 	}
 	if s.Store = strings.TrimSpace(o.Store); s.Store == "" {
 		s.Store = sqliteScheme + ":" + a.path
