@@ -85,17 +85,22 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("%.40q is no time: use 90m, 3d, 2026-12-24 or 2026-12-24T23:00:00+01:00", text)
 }
 
-// letters returns the consumer and the dead letters that a filter and --limit choose.
+// letters returns the consumer and the dead letters that a filter chooses.
 func (op *operation) letters(ctx context.Context, f admin.Filter) (*admin.Consumer, []admin.Letter, error) {
 	c, err := op.consumer(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	letters, err := c.Letters(ctx, f)
-	if op.IsSet("limit") {
-		letters = letters[:min(len(letters), op.Int("limit"))]
-	}
 	return c, letters, err
+}
+
+// limited applies --limit.
+func (op *operation) limited(letters []admin.Letter) []admin.Letter {
+	if op.IsSet("limit") {
+		return letters[:min(len(letters), op.Int("limit"))]
+	}
+	return letters
 }
 
 func deadListCommand() *cli.Command {
@@ -117,6 +122,7 @@ func listLetters(ctx context.Context, op *operation) error {
 		return err
 	}
 	_, letters, err := op.letters(ctx, f)
+	letters = op.limited(letters)
 	switch {
 	case err != nil:
 		return err

@@ -166,7 +166,7 @@ func TestJSONNames(t *testing.T) {
 		"dead list test":                    letter,
 		"dead list test --group":            "cause pattern count keys first last builds example",
 		"dead show test " + id:              letter + " data",
-		"dead discard test --all --dry-run": "consumer action dry_run matched done gone",
+		"dead discard test --all --dry-run": "consumer action dry_run matched missing done gone",
 		"resume test":                       "consumer paused",
 		"accept-loss test":                  "consumer store_lost lapsed details",
 		"doctor":                            "level part setting",

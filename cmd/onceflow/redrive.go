@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/onceflow/onceflow/idgen"
 	"github.com/onceflow/onceflow/internal/admin"
 )
 
@@ -54,10 +55,11 @@ func (d disposal) command(usage, description string) *cli.Command {
 
 // disposalReport is the output with --json.
 type disposalReport struct {
-	Consumer string `json:"consumer"`
-	Action   string `json:"action"`
-	DryRun   bool   `json:"dry_run"`
-	Matched  int    `json:"matched"`
+	Consumer string   `json:"consumer"`
+	Action   string   `json:"action"`
+	DryRun   bool     `json:"dry_run"`
+	Matched  int      `json:"matched"`
+	Missing  []string `json:"missing"`
 	admin.Tally
 }
 
@@ -73,12 +75,17 @@ func (d disposal) run(ctx context.Context, op *operation) error {
 	if err != nil {
 		return err
 	}
-	for _, id := range f.IDs {
-		if !op.IsSet("limit") && !slices.ContainsFunc(letters, func(l admin.Letter) bool { return l.ID == id }) {
-			return fmt.Errorf("nothing was done: consumer %s has no dead letter %s that matches; it may have been redriven or discarded", c.Name(), id)
+	// An interrupted run has dealt with some of its ids, and must be able to go on.
+	missing := missingIDs(f.IDs, letters)
+	if len(missing) > 0 {
+		lack := fmt.Sprintf("%s has no dead letter %s that matches, perhaps after an earlier redrive or discard", c.Name(), strings.Join(missing, ", "))
+		if len(letters) == 0 {
+			return fmt.Errorf("nothing was done: consumer %s", lack)
 		}
+		op.note("Consumer %s. Going on with the rest.", lack)
 	}
-	report := disposalReport{Consumer: c.Name(), Action: d.verb, DryRun: op.Bool("dry-run"), Matched: len(letters)}
+	letters = op.limited(letters)
+	report := disposalReport{Consumer: c.Name(), Action: d.verb, DryRun: op.Bool("dry-run"), Matched: len(letters), Missing: missing}
 	what := admin.Count(len(letters), "dead letter") + " of " + c.Name()
 
 	if len(letters) > 0 && !op.Bool("json") && (report.DryRun || !op.Bool("yes")) {
@@ -114,6 +121,17 @@ func (d disposal) run(ctx context.Context, op *operation) error {
 		return fmt.Errorf("%w; run the command again for the rest", err)
 	}
 	return nil
+}
+
+// missingIDs returns the ids that none of the letters has.
+func missingIDs(ids []idgen.ID, letters []admin.Letter) []string {
+	missing := []string{}
+	for _, id := range ids {
+		if !slices.ContainsFunc(letters, func(l admin.Letter) bool { return l.ID == id }) {
+			missing = append(missing, id.String())
+		}
+	}
+	return missing
 }
 
 // preview shows what is about to be done, in a screenful.
