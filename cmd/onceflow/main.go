@@ -24,6 +24,7 @@ func commands() []*cli.Command {
 		doctorCommand(),
 		acceptLossCommand(),
 		uiCommand(),
+		ddlCommand(),
 		idCommand(),
 		ukeyCommand(),
 	}
