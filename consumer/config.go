@@ -52,7 +52,8 @@ type Config struct {
 	// off, rather than touch, entities that it wrote and messages that they refuse.
 	Version int
 
-	// Concurrency is the most handlers that run at once. The default is 64.
+	// Concurrency is the most handlers that run at once, up to 100,000. The default
+	// is 64.
 	Concurrency int
 	// MaxAttempts is how often a handler may fail before its message becomes a dead
 	// letter. Snoozes, restarts and outages use up none. The default is 20, which
@@ -64,10 +65,11 @@ type Config struct {
 
 	// Lease is how long a dead worker's messages, keys and unsent emits wait for
 	// another. It does not limit handlers, whose leases are renewed. The default is
-	// 15 seconds, and the least 250 milliseconds.
+	// 15 seconds, the least 250 milliseconds and the most a day.
 	Lease time.Duration
 	// Retention is how long a producer's duplicate is recognised. The default is
-	// seven days. Tokens are kept for four leases at least, whatever it says.
+	// seven days, and the most 100 years. Tokens are kept for four leases at least,
+	// whatever it says.
 	Retention time.Duration
 	// DrainTimeout is how long Run waits for handlers once its context has ended,
 	// before it cancels theirs. The default is 20 seconds.
@@ -85,8 +87,10 @@ type Config struct {
 }
 
 const (
-	minLease     = 250 * time.Millisecond
-	minRetention = time.Second
+	minLease, maxLease         = 250 * time.Millisecond, 24 * time.Hour
+	minRetention, maxRetention = time.Second, 100 * 365 * 24 * time.Hour
+	maxDrainTimeout            = 365 * 24 * time.Hour
+	maxConcurrency             = 100_000
 )
 
 func (c Config) withDefaults() Config {
@@ -133,14 +137,22 @@ func (c Config) validate() error {
 		return fmt.Errorf("Config.Version %d must be from 0 to %d", c.Version, math.MaxInt32)
 	case c.Concurrency < 0:
 		return fmt.Errorf("Config.Concurrency %d is negative", c.Concurrency)
+	case c.Concurrency > maxConcurrency:
+		return fmt.Errorf("Config.Concurrency %d must be at most %d", c.Concurrency, maxConcurrency)
 	case c.MaxAttempts < 0:
 		return fmt.Errorf("Config.MaxAttempts %d is negative", c.MaxAttempts)
 	case c.Lease < minLease:
 		return fmt.Errorf("Config.Lease %v must be at least %v", c.Lease, minLease)
+	case c.Lease > maxLease:
+		return fmt.Errorf("Config.Lease %v must be at most a day; it does not limit handlers", c.Lease)
+	case c.Retention > maxRetention:
+		return fmt.Errorf("Config.Retention %v must be at most 100 years", c.Retention)
 	case c.Retention < minRetention:
 		return fmt.Errorf("Config.Retention %v must be at least %v", c.Retention, minRetention)
 	case c.DrainTimeout < 0:
 		return fmt.Errorf("Config.DrainTimeout %v is negative", c.DrainTimeout)
+	case c.DrainTimeout > maxDrainTimeout:
+		return fmt.Errorf("Config.DrainTimeout %v must be at most a year", c.DrainTimeout)
 	}
 	for _, subject := range c.Subjects {
 		if err := outbox.CheckSubject(subject, true); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -227,7 +228,7 @@ func TestHooksNestAndInject(t *testing.T) {
 				return next(context.WithValue(ctx, path{}, outer+name+m.ID))
 			},
 			Inject:    func(ctx context.Context, h nats.Header) { h.Set(name, ctx.Value(path{}).(string)) },
-			Committed: func(n int, _ time.Duration) { committed.Add(int64(n)) },
+			Committed: func(c consumer.Commit) { committed.Add(int64(c.Messages)) },
 		}
 	}
 	cfg := r.Config()
@@ -308,6 +309,22 @@ func TestWrongConfigNamesTheField(t *testing.T) {
 		_, err := consumer.New(r.JS, r.Store, cfg, echo)
 		wantError(t, err, "Config."+field+" ")
 	}
+	for field, change := range map[string]func(*consumer.Config){
+		"Concurrency":  func(c *consumer.Config) { c.Concurrency = math.MaxInt },
+		"Lease":        func(c *consumer.Config) { c.Lease = math.MaxInt64 },
+		"Retention":    func(c *consumer.Config) { c.Retention = math.MaxInt64 },
+		"DrainTimeout": func(c *consumer.Config) { c.DrainTimeout = math.MaxInt64 },
+	} {
+		cfg := r.Config()
+		change(&cfg)
+		_, err := consumer.New(r.JS, r.Store, cfg, echo)
+		wantError(t, err, "Config."+field+" ", "at most")
+	}
+	_, err := consumer.Get[int](t.Context(), nil, r.Config(), "k")
+	wantError(t, err, "there is no store")
+	_, err = consumer.KeyOf(t.Context(), r.Store, consumer.Config{}, 1)
+	wantError(t, err, "Config.Name is empty")
+
 	cfg := r.Config()
 	cfg.Stream = "NOWHERE"
 	wantError(t, start(r, cfg, echo).Wait(), "stream NOWHERE does not exist")

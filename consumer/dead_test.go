@@ -85,6 +85,9 @@ func TestEveryBadMessageBecomesALetterThatSaysWhy(t *testing.T) {
 			t.Errorf("%d dead letters, want %d", len(letters), len(cases))
 		}
 		for _, l := range letters {
+			if l.ReusedID != strings.Contains(l.Error, "other content") {
+				t.Errorf("ReusedID is %t in a letter that says %.200q", l.ReusedID, l.Error)
+			}
 			if why := cases[l.Sequence-2].why; !strings.Contains(l.Error, why) || !bytes.Equal(l.Data, in[l.Sequence-1].Data) {
 				t.Errorf("letter of message %d says %.200q, want %q and the whole message", l.Sequence, l.Error, why)
 			}

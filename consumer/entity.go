@@ -50,7 +50,7 @@ func (e *Entity[S]) handling() *handling.Run {
 // EntityCodec. If the key has no entity, the error matches idem.ErrNotFound.
 func Get[S any](ctx context.Context, s *idem.Store, cfg Config, key string) (*Entity[S], error) {
 	e := new(Entity[S])
-	stored, _, err := handling.Load(ctx, (*store.Handle)(s).Backend(), cfg.Name, key, cfg.EntityCodec, &e.Data)
+	stored, _, err := handling.Load(ctx, (*store.Handle)(s), cfg.Name, key, cfg.EntityCodec, &e.Data)
 	if err == nil && stored.Version == 0 {
 		err = idem.ErrNotFound
 	}
@@ -64,7 +64,11 @@ func Get[S any](ctx context.Context, s *idem.Store, cfg Config, key string) (*En
 // KeyOf returns the key of the entity with the given [Entity.Number]. Of cfg it
 // uses Name. If there is none, the error matches idem.ErrNotFound.
 func KeyOf(ctx context.Context, s *idem.Store, cfg Config, number idgen.ID) (string, error) {
-	key, err := (*store.Handle)(s).Backend().KeyOf(ctx, cfg.Name, int64(number))
+	var key string
+	entities, err := handling.Entities((*store.Handle)(s), cfg.Name)
+	if err == nil {
+		key, err = entities.KeyOf(ctx, cfg.Name, int64(number))
+	}
 	if err == nil && key == "" {
 		err = idem.ErrNotFound
 	}

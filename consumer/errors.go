@@ -19,3 +19,7 @@ func Permanent(err error) error {
 // Snooze returns an error that makes the message come again after d, with no
 // attempt counted. As with any error, the handler's effects are dropped.
 func Snooze(d time.Duration) error { return &handling.SnoozeError{For: d} }
+
+// ErrSnoozed matches the errors of [Snooze], so that a hook can tell them from
+// failures with errors.Is. It is not for a handler to return.
+var ErrSnoozed = handling.ErrSnoozed

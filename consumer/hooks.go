@@ -24,9 +24,15 @@ type Hooks struct {
 	// Snoozed or a Dead. A crash can lose the call. It holds up the consumer, so it
 	// must be quick.
 	Settled func(m Meta, outcome Outcome, err error)
-	// Committed is called after each write to the store, with the number of messages
-	// in it and the time that it took. It must be quick.
-	Committed func(messages int, took time.Duration)
+	// Committed is called after each write to the store. It must be quick.
+	Committed func(Commit)
+}
+
+// Commit describes one write to the store.
+type Commit struct {
+	Consumer string // Config.Name
+	Messages int
+	Took     time.Duration
 }
 
 // Outcome is what became of a delivery.
@@ -65,6 +71,9 @@ func (h Hooks) addTo(cfg *engine.Config) {
 		})
 	}
 	if h.Committed != nil {
-		cfg.Committed = append(cfg.Committed, h.Committed)
+		name := cfg.Name
+		cfg.Committed = append(cfg.Committed, func(messages int, took time.Duration) {
+			h.Committed(Commit{Consumer: name, Messages: messages, Took: took})
+		})
 	}
 }

@@ -48,7 +48,7 @@ type Config[T, D any] struct {
 	Dormant []string
 
 	// ParkFor is how long an early event waits before it is a conflict. The default
-	// is 72 hours. An entity parks at most 1,000 events.
+	// is 72 hours. An entity parks at most 1,000 events; one more is a dead letter.
 	ParkFor time.Duration
 	// OnConflict decides what becomes of an event that can never apply. Returning
 	// conflict, as the default does, makes it a dead letter. Returning nil settles

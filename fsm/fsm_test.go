@@ -252,7 +252,9 @@ func TestAnOlderMachineDoesNotIgnoreANewerOnesEvent(t *testing.T) {
 }
 
 func TestParkedEventsAndHistoryAreBounded(t *testing.T) {
-	r := startLoans(t, loans())
+	cfg := loans()
+	cfg.OnConflict = func(context.Context, *loanStep, error) error { return nil } // must not swallow the one too many
+	r := startLoans(t, cfg)
 	var events []any
 	for i := range limit.Parked + 1 {
 		events = append(events, ev{"pay", fmt.Sprint(i), 1})

@@ -60,16 +60,16 @@ const (
 // no entity, the error matches idem.ErrNotFound. To find one by its number, use
 // consumer.KeyOf first.
 func Get[D any](ctx context.Context, s *idem.Store, cfg consumer.Config, key string) (*Snapshot[D], error) {
-	snapshot, err := get[D](ctx, (*store.Handle)(s).Backend(), cfg, key)
+	snapshot, err := get[D](ctx, (*store.Handle)(s), cfg, key)
 	if err != nil {
 		return nil, fmt.Errorf("consumer %s: get %q: %w", cfg.Name, key, err)
 	}
 	return snapshot, nil
 }
 
-func get[D any](ctx context.Context, backend store.Backend, cfg consumer.Config, key string) (*Snapshot[D], error) {
+func get[D any](ctx context.Context, from *store.Handle, cfg consumer.Config, key string) (*Snapshot[D], error) {
 	s := new(Snapshot[D])
-	stored, body, err := handling.Load(ctx, backend, cfg.Name, key, cfg.EntityCodec, &s.Data)
+	stored, body, err := handling.Load(ctx, from, cfg.Name, key, cfg.EntityCodec, &s.Data)
 	if err != nil {
 		return nil, err
 	}

@@ -14,13 +14,17 @@ import (
 )
 
 // Handle plays one message on the machine. Pass it to consumer.NewKeyed, or call
-// it from the handler given there, with that handler's arguments.
+// it from the handler given there, with that handler's arguments. Such a handler
+// must pass on the timers that are not its own, since parked events have one. A key
+// has one machine; give a second machine a consumer of its own.
 func (m *Machine[T, D]) Handle(ctx context.Context, msg *consumer.Msg[T], e *consumer.Entity[D]) error {
 	run := handling.From(ctx)
 	if run == nil || !run.Handler().Keyed {
 		return errors.New("fsm: Handle needs the context of a keyed handler; to test a machine, use package consumertest")
 	}
-	run.Describe(&m.diagram)
+	if !run.UseMachine(&m.diagram) {
+		return handling.Permanentf("fsm: the handler has called two machines, which would share one state; give each a consumer of its own")
+	}
 	p := play[T, D]{Machine: m, run: run, entity: e}
 	err := p.open(ctx, msg.Key)
 	switch {
@@ -103,7 +107,7 @@ func (p *play[T, D]) arrive(ctx context.Context, msg *consumer.Msg[T]) error {
 		v = p.try(ctx, s)
 	}
 	if v.outcome == machine.Early {
-		v = p.park(ctx, s, v)
+		v = p.park(s, v)
 	}
 
 	switch v.outcome {

@@ -14,12 +14,13 @@ import (
 )
 
 // park keeps the delivered message, which is early, in the entity.
-func (p *play[T, D]) park(ctx context.Context, s *Step[T, D], early verdict) verdict {
+func (p *play[T, D]) park(s *Step[T, D], early verdict) verdict {
 	switch job := p.run.Job; {
 	case s.Msg.Timer != "":
 		early.outcome = machine.Ignored
 	case len(p.ledger.Parked) >= limit.Parked:
-		return p.conflict(ctx, s, fmt.Errorf("%w: it is early, and %d events are parked already, which is the limit", ErrConflict, limit.Parked))
+		// No conflict, which OnConflict might ignore: the event may be quite valid.
+		return p.failed(handling.Permanentf("it is early, and %d events are parked already, which is the limit", limit.Parked))
 	default:
 		p.ledger.Parked = append(p.ledger.Parked, machine.Parked{
 			Event: s.Event, Fact: s.Fact, Deadline: job.Meta.Now.Add(p.cfg.ParkFor), Meta: job.Meta, Data: job.Data,

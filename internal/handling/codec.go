@@ -85,9 +85,24 @@ func MarshalEntity[T any](c Codec, v *T) (data []byte, err error) {
 	return data, nil
 }
 
+// Entities checks the arguments of a read from outside a handler.
+func Entities(s *store.Handle, name string) (store.Entities, error) {
+	switch {
+	case s == nil || s.Backend() == nil:
+		return nil, errors.New("there is no store: get one from redisstore.New or sqlstore.New")
+	case name == "":
+		return nil, errors.New("Config.Name is empty")
+	}
+	return s.Backend(), nil
+}
+
 // Load reads a key's entity, and decodes its data into *v with c, or with JSON if
 // c is nil. An absent entity has version zero.
-func Load[T any](ctx context.Context, from store.Entities, scope, key string, c Codec, v *T) (store.Entity, envelope.Envelope, error) {
+func Load[T any](ctx context.Context, s *store.Handle, scope, key string, c Codec, v *T) (store.Entity, envelope.Envelope, error) {
+	from, err := Entities(s, scope)
+	if err != nil {
+		return store.Entity{}, envelope.Envelope{}, err
+	}
 	stored, body, err := envelope.Load(ctx, from, scope, key)
 	if err != nil {
 		return stored, body, err

@@ -27,7 +27,7 @@ func (r *Run) post(job *Job, cause error, blocking bool) (int64, error) {
 	entries, err := ownstream.Letter{
 		ID: id, Time: r.turn.clock.Now().UTC(), Consumer: m.Consumer, Build: build.Name(),
 		Error: Clip(cause.Error(), maxLetterError), Attempts: m.Attempt,
-		Key: m.Key, MessageID: m.ID, Stamp: m.Stamp, Unread: job.unread, Blocking: blocking,
+		Key: m.Key, MessageID: m.ID, Stamp: m.Stamp, Unread: job.unread, ReusedID: job.reused, Blocking: blocking,
 		Stream: m.Stream, Sequence: m.Sequence, Stored: m.Stored.UTC(),
 		Timer: m.Timer, TimerID: job.timerID, Subject: m.Subject, Header: m.Header, Data: job.Data,
 	}.Entries(r.turn.world.MaxPayload())

@@ -29,6 +29,12 @@ type SnoozeError struct{ For time.Duration }
 
 func (e *SnoozeError) Error() string { return "snoozed for " + e.For.String() }
 
+// Is matches ErrSnoozed.
+func (e *SnoozeError) Is(target error) bool { return target == ErrSnoozed }
+
+// ErrSnoozed is consumer.ErrSnoozed.
+var ErrSnoozed = errors.New("snoozed")
+
 // ErrNeedsNewerCode snoozes a message that only a later version of the program
 // can be trusted with.
 var ErrNeedsNewerCode = errors.New("waiting for newer code")

@@ -38,6 +38,7 @@ type Job struct {
 	discard bool
 	refusal error // why the message is a dead letter without being handled
 	unread  bool  // the refusal came before the message's own id was claimed
+	reused  bool  // the refusal is that its id belongs to other content
 }
 
 // Unread reports whether the message was refused before its key and id were known.
@@ -120,6 +121,7 @@ func (r *Rules) Duplicate(job *Job) bool {
 // recorded under its position, and ends as a dead letter.
 func (r *Rules) Mismatch(job *Job) {
 	job.refusal = fmt.Errorf("id %q was already used for a message with other content", job.Meta.ID)
+	job.reused = true
 	r.nameByPosition(job)
 	if job.Letter != 0 { // the token of its position is already dead
 		r.name(job, letterIDs, job.Letter.String())

@@ -33,6 +33,7 @@ type Run struct {
 	effects
 	turn      *Turn
 	hookCtx   context.Context // the handler's context as the Around hooks left it
+	machine   *[]byte         // the diagram of the state machine that has run, if any
 	slot      store.TxSlot
 	rejection error // the message is a dead letter, but its effects count
 	failure   error // fails the run even if the handler returns nil
@@ -230,8 +231,15 @@ func (r *Run) Revive(meta *Meta, data []byte) (any, error) {
 	return r.Handler().Attach(decoded.Value, meta, r), nil
 }
 
-// Describe passes on a state machine's diagram.
-func (r *Run) Describe(diagram *[]byte) { r.turn.world.Describe(diagram) }
+// UseMachine notes that a state machine, known by its diagram, plays the message. It
+// reports false if another has done so.
+func (r *Run) UseMachine(diagram *[]byte) bool {
+	if r.machine == nil {
+		r.machine = diagram
+		r.turn.world.Describe(diagram)
+	}
+	return r.machine == diagram
+}
 
 // call runs the user's handler inside the hooks, and closes the run.
 func (r *Run) call() (err error) {

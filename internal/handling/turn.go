@@ -68,6 +68,9 @@ func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
 	if size := run.Entity.Size(); err == nil && size > limit.Entity {
 		err = Permanentf("the entity would take %d bytes; the limit is %d", size, limit.Entity)
 	}
+	if err == nil && job.Meta.Timer == envelope.ParkingTimer && run.machine == nil {
+		err = Permanentf("the handler did not pass timer %q to its state machine, whose parked events would wait for ever", job.Meta.Timer)
+	}
 	blameless := run.fault || tx != nil && t.transient(err)
 	if tx != nil && (err != nil || run.rejection != nil) {
 		tx.Rollback()

@@ -33,6 +33,9 @@ type Letter struct {
 	// Unread says that the message could not be decoded, so that MessageID is its
 	// position and its own id has no token yet.
 	Unread bool `json:"unread,omitempty"`
+	// ReusedID says that another message with the same id has been handled. This may be
+	// that message again in other bytes, which a redrive would handle a second time.
+	ReusedID bool `json:"reused_id,omitempty"`
 	// Blocking says that an ordered consumer holds back the key until the letter
 	// is redriven or discarded.
 	Blocking bool `json:"blocking,omitempty"`

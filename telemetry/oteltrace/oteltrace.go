@@ -20,7 +20,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/onceflow/onceflow/consumer"
-	"github.com/onceflow/onceflow/internal/handling"
 )
 
 const scope = "github.com/onceflow/onceflow/telemetry/oteltrace"
@@ -59,7 +58,7 @@ func Hooks(cfg Config) consumer.Hooks {
 			defer span.End()
 
 			err := next(ctx)
-			if _, snoozed := errors.AsType[*handling.SnoozeError](err); snoozed {
+			if errors.Is(err, consumer.ErrSnoozed) {
 				span.SetAttributes(attribute.Bool("onceflow.snoozed", true))
 			} else if err != nil {
 				span.SetStatus(codes.Error, text(err.Error()))

@@ -95,9 +95,9 @@ func (m *Metrics) Hooks(name string) consumer.Hooks {
 				count(outcome).Inc()
 			}
 		},
-		Committed: func(messages int, took time.Duration) {
-			commit.Observe(took.Seconds())
-			batch.Observe(float64(messages))
+		Committed: func(c consumer.Commit) {
+			commit.Observe(c.Took.Seconds())
+			batch.Observe(float64(c.Messages))
 		},
 	}
 }
