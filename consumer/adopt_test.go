@@ -33,6 +33,21 @@ func TestAnExistingDurableIsContinuedAndNeverRewritten(t *testing.T) {
 	}
 }
 
+func TestWhatAnAdoptedDurableHadAckedStaysSettled(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	old := rig.Must(r.JS.CreateConsumer(t.Context(), "IN", jetstream.ConsumerConfig{Durable: rig.Name, DeliverPolicy: jetstream.DeliverNewPolicy}))(t)
+	values, ids := events(20, 1)
+	r.Publish(values...)
+	for range 10 {
+		r.OK(rig.Must(old.Next())(t).DoubleAck(t.Context()))
+	}
+	runToEnd(r, r.Config())
+	r.OK(r.JS.DeleteConsumer(t.Context(), "IN", rig.Name))
+	runToEnd(r, r.Config())
+	wantOut(t, r, ids[10:]...)
+}
+
 func TestAnUnsafeDurableIsRefusedWithEachReason(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)

@@ -69,14 +69,15 @@ func (s *Settled) Observe(stream time.Time, info *jetstream.ConsumerInfo, above 
 	}
 }
 
-// firstSequence is where a consumer began or, if that cannot be known, where it
-// stands now.
+// firstSequence is where a consumer began. If that cannot be known, onceflow's own
+// began where it stands now. Another's may have handled anything below its ack floor,
+// and none of that has a token, so all of it counts.
 func firstSequence(info *jetstream.ConsumerInfo) uint64 {
-	switch info.Config.DeliverPolicy {
-	case jetstream.DeliverAllPolicy:
+	switch cfg := &info.Config; {
+	case cfg.DeliverPolicy == jetstream.DeliverByStartSequencePolicy:
+		return cfg.OptStartSeq
+	case cfg.DeliverPolicy == jetstream.DeliverAllPolicy, cfg.Metadata[ownerKey] == "":
 		return 1
-	case jetstream.DeliverByStartSequencePolicy:
-		return info.Config.OptStartSeq
 	default:
 		return info.Delivered.Stream + 1
 	}
