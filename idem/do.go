@@ -29,6 +29,10 @@ var (
 	// lease was taken over or the store stayed away for 30 seconds. What it did
 	// stands, and the id may run again.
 	ErrNotStored = once.ErrNotStored
+	// ErrResultLost means that the function succeeded, now or earlier, but its result
+	// could not be encoded, was too large, or was stored as another type. What it did
+	// stands, and calling again does not help.
+	ErrResultLost = errors.New("idem: the function ran and will not run again, but its result is lost")
 )
 
 // Request names an operation.

@@ -226,7 +226,7 @@ func doKeepsResults(t *testing.T, s *idem.Store) {
 	_, asText := idem.Do(t.Context(), s, req("struct"), give(""))
 	_, asNumber := idem.Do(t.Context(), s, req("struct"), give(1))
 	for i, err := range []error{large, channel, again, asText, asNumber} {
-		if err == nil || !strings.Contains(err.Error(), "will not run again") {
+		if !errors.Is(err, idem.ErrResultLost) {
 			t.Errorf("case %d: %v", i, err)
 		}
 	}

@@ -67,12 +67,12 @@ func decode[R any](stored []byte, err error) (R, error) {
 	case want:
 		return result, err
 	case formLost:
-		return none, fmt.Errorf("idem: the function ran and will not run again, but its result could not be kept: %s", body)
+		return none, fmt.Errorf("%w: it could not be kept: %s", ErrResultLost, body)
 	default:
 		return none, unreadable[R]("it was stored as another type")
 	}
 }
 
 func unreadable[R any](why string) error {
-	return fmt.Errorf("idem: the function ran and will not run again, but its result cannot be read into a %T: %s", (*R)(nil), why)
+	return fmt.Errorf("%w: it cannot be read into a %T: %s", ErrResultLost, (*R)(nil), why)
 }
