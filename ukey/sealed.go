@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/big"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/onceflow/onceflow/internal/ff1"
 )
@@ -26,8 +27,8 @@ const (
 // SealedConfig describes sealed keys. Only Secrets is required. A key opens only
 // under the Purpose, Widths, Length and Alphabet that sealed it.
 type SealedConfig struct {
-	// Secrets are random text or bytes, each at least 16 long, not counting white
-	// space at the ends or a byte order mark, which are ignored. A key names its
+	// Secrets are random text or bytes, each at least 16 long. In UTF-8 text, white
+	// space at the ends and a byte order mark are ignored. A key names its
 	// secret by index, so never reorder them: append a new one, and retire an old
 	// one by leaving its place empty. There is room for as many as the alphabet
 	// has characters.
@@ -119,7 +120,9 @@ func (s *sealed) derive(cfg SealedConfig) error {
 			continue
 		}
 		// The same secret comes bare from the environment and padded from a file.
-		secret = bytes.Trim(bytes.TrimPrefix(secret, []byte("\ufeff")), " \t\r\n")
+		if utf8.Valid(secret) {
+			secret = bytes.Trim(bytes.TrimPrefix(secret, []byte("\ufeff")), " \t\r\n")
+		}
 		if len(secret) < minSecret {
 			return fmt.Errorf("ukey: SealedConfig.Secrets[%d] has %d bytes: it needs at least %d; make one with `openssl rand -hex 32`", i, len(secret), minSecret)
 		}

@@ -40,6 +40,12 @@ func TestASecretFromAFileIsTheSameSecret(t *testing.T) {
 	checkGolden(t, orders(0, []byte("\ufeff"+string(first)+"\r\n\r\n")), "0PN8nXVr4rAN", snowflake)
 }
 
+func TestRandomBytesAreNeverTrimmed(t *testing.T) {
+	if _, err := ukey.NewSealed(ukey.SealedConfig{Secrets: [][]byte{[]byte(" \xff23456789abcde\n")}}); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestSealedRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		widths, numbers := fields(t, 256)
