@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"testing"
 	"time"
@@ -40,6 +41,32 @@ func TestAnEmitWaitsForItsStreamWithoutHoldingUpOthers(t *testing.T) {
 		r.Settle(w)
 		wantOut(t, r, "a", "b", "x", "heard")
 	})
+}
+
+func TestTooManyOverdueEmitsSlowTheIntake(t *testing.T) {
+	t.Parallel()
+	r, _ := rig.OnRedis(t)
+	cfg := r.Config()
+	cfg.Lease = 2 * time.Second
+	r.Publish(event{ID: "a", N: 5001}, event{ID: "b", N: 5000})
+	w := start(r, cfg, func(_ context.Context, m *msg) (err error) {
+		for i := 0; i < m.Data.N && err == nil; i++ {
+			err = m.Emit("late.x", []byte{})
+		}
+		return err
+	})
+	pulls := rig.Must(r.JS.Conn().SubscribeSync("$JS.API.CONSUMER.MSG.NEXT.IN." + rig.Name))(t)
+	awaitPull := func(what string, fits func(batch int) bool) {
+		testenv.Eventually(t, what, func() bool {
+			var pull struct{ Batch int }
+			r.OK(json.Unmarshal(rig.Must(pulls.NextMsg(testenv.Patience))(t).Data, &pull))
+			return fits(pull.Batch)
+		})
+	}
+	awaitPull("a small pull", func(batch int) bool { return batch <= 50 })
+	r.CreateStream(jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>", "late.>"}})
+	awaitPull("a large pull", func(batch int) bool { return batch > 50 })
+	r.Settle(w)
 }
 
 // neverClears is a real store whose worker dies, as it were, just before each clear.

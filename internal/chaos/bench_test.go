@@ -18,6 +18,13 @@ const benchLease = 15 * time.Second
 
 // Run with -benchtime 1x.
 func BenchmarkBacklogMemory(b *testing.B) {
+	peaks := map[int]float64{}
+	defer func() {
+		// One peak differs from the next by a fifth, with the moment of a collection.
+		if small, large := peaks[100_000], peaks[1_000_000]; small > 0 && large > 1.3*small {
+			b.Errorf("memory grows with the backlog: %.0f MB for 100,000 events and %.0f for a million", small, large)
+		}
+	}()
 	for _, backlog := range []struct {
 		name            string
 		events, payload int
@@ -32,6 +39,7 @@ func BenchmarkBacklogMemory(b *testing.B) {
 			for b.Loop() {
 				peak = max(peak, drain(b, backlog.events, backlog.payload))
 			}
+			peaks[backlog.events] = peak
 			b.ReportMetric(peak, "peak-MB")
 			if peak > backlog.limitMB {
 				b.Errorf("the worker took %.0f MB; the limit is %.0f", peak, backlog.limitMB)
