@@ -60,6 +60,42 @@ func serveWhile(ctx context.Context, listener net.Listener, handler http.Handler
 	return group.Wait()
 }
 
+// startGrace is how long a request waits for start-up, which is usually shorter. It is
+// within a liveness probe's usual timeout.
+const startGrace = 750 * time.Millisecond
+
+// routes serves from before the worker has reached its servers, which can take minutes.
+type routes struct {
+	mux    *http.ServeMux // filled in until open is called
+	opened chan struct{}
+}
+
+func newRoutes() *routes { return &routes{mux: http.NewServeMux(), opened: make(chan struct{})} }
+
+func (rs *routes) open() { close(rs.opened) }
+
+func (rs *routes) isOpen() bool {
+	select {
+	case <-rs.opened:
+		return true
+	default:
+		return false
+	}
+}
+
+func (rs *routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	select {
+	case <-rs.opened:
+		rs.mux.ServeHTTP(w, r)
+	case <-time.After(startGrace):
+		if r.URL.Path == "/healthz" {
+			healthz(w, r)
+		} else {
+			http.Error(w, "not ready: the worker is starting", http.StatusServiceUnavailable)
+		}
+	}
+}
+
 // healthz says that the process lives. An outage of a server is no reason to restart it.
 func healthz(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 

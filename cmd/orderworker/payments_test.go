@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -171,6 +172,36 @@ func TestCallbacksOfEveryProviderPayOneOrder(t *testing.T) {
 	if status, _ := w.get(link, "192.0.2.2"); status != http.StatusOK {
 		t.Errorf("another client of the same proxy got status %d", status)
 	}
+}
+
+func TestAnOrderDoesNotExpireWhileItsCallbackWaits(t *testing.T) {
+	t.Parallel()
+	w := startCallbackWorker(t, []string{
+		"ONCEFLOW_STRIPE_SECRET=" + webhooktest.StripeSecret, "ONCEFLOW_STANDARD_SECRET=" + webhooktest.StandardSecret,
+	}, "--pay-within", "100ms")
+	rig.Must(w.js.PauseConsumer(t.Context(), "WEBHOOKS", "payments", time.Now().Add(time.Hour)))(t)
+	const intent = `{"id":"1","type":"payment_intent.succeeded","data":{"object":{"id":"p1","amount":100,"currency":"eur","metadata":{"order_id":"A-1"}}}}`
+	w.post("stripe", webhooktest.Stripe(webhooktest.StripeSecret, intent, time.Now()), http.StatusOK)
+	for _, id := range []string{"A-1", "unpaid"} {
+		created := fmt.Sprintf(`{"id":"1","type":"order.created","order_id":%q,"amount":100,"currency":"EUR"}`, id)
+		w.post("standard", webhooktest.Standard(webhooktest.StandardSecret, id, created, time.Now()), http.StatusOK)
+	}
+	awaitMetric := func(line string) {
+		testenv.Eventually(t, line, func() bool {
+			_, metrics := w.get("/metrics", "")
+			return regexp.MustCompile(`onceflow_deliveries_total\{` + line).MatchString(metrics)
+		})
+	}
+	awaitMetric(`consumer="orders",outcome="snoozed"} [1-9]`)
+
+	rig.Must(w.js.ResumeConsumer(t.Context(), "WEBHOOKS", "payments"))(t)
+	w.awaitPaid("")
+	awaitMetric(`consumer="payments",outcome="done"} 1\n`)
+	notifications := rig.Must(w.js.Stream(t.Context(), "NOTIFICATIONS"))(t)
+	testenv.Eventually(t, "the other order to expire", func() bool {
+		msg, err := notifications.GetLastMsgForSubject(t.Context(), "notifications."+order.OrderExpired)
+		return err == nil && bytes.Contains(msg.Data, []byte(`"order_id":"unpaid"`))
+	})
 }
 
 // saveLikeNotepad writes a file with a byte order mark and CRLF, and returns its path.

@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"os"
+	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/urfave/cli/v3"
 	"golang.org/x/sync/errgroup"
@@ -16,7 +17,9 @@ import (
 	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/connect"
 	"github.com/onceflow/onceflow/internal/order"
+	"github.com/onceflow/onceflow/internal/payment"
 	"github.com/onceflow/onceflow/telemetry/prommetrics"
+	"github.com/onceflow/onceflow/webhook"
 )
 
 func runCommand() *cli.Command {
@@ -52,13 +55,7 @@ SIGINT a worker finishes what it holds and exits 0.
 	}
 }
 
-func run(ctx context.Context, cmd *cli.Command) (err error) {
-	started := false
-	defer func() {
-		if !started && ctx.Err() != nil {
-			err = nil // stopped during start-up, with nothing in hand
-		}
-	}()
+func run(ctx context.Context, cmd *cli.Command) error {
 	logger, err := newLogger(cmd, slog.LevelInfo)
 	if err != nil {
 		return err
@@ -77,62 +74,102 @@ func run(ctx context.Context, cmd *cli.Command) (err error) {
 	}
 	defer listener.Close()
 
-	servers := connect.FromCommand(cmd)
-	store, err := servers.OpenStore(ctx, logger)
-	if err != nil {
-		return err
+	w := &worker{cmd: cmd, logger: logger, shop: cfg, providers: providers, routes: newRoutes()}
+	err = serveWhile(ctx, listener, w.routes, logger, w.work)
+	if !w.routes.isOpen() && ctx.Err() != nil {
+		err = nil // stopped during start-up, with nothing in hand
 	}
-	defer store.Close()
-	orders, err := openOrders(ctx, store.Store, cfg, logger)
-	if err != nil {
-		return err
+	for _, closeServer := range slices.Backward(w.closers) {
+		err = errors.Join(err, closeServer())
 	}
-	nats, err := servers.OpenNATS(ctx, logger)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, nats.Close()) }()
-	if err := cfg.Namespace.EnsureStreams(ctx, nats.JS, cmd.Int("replicas")); err != nil {
-		return err
-	}
+	return err
+}
 
+// worker is one `orderworker run`.
+type worker struct {
+	cmd       *cli.Command
+	logger    *slog.Logger
+	shop      order.Config
+	providers []webhook.Provider
+	routes    *routes
+	closers   []func() error // of the servers, which requests use until HTTP has stopped
+}
+
+// work starts up, opens the routes, and runs the consumers until ctx ends.
+func (w *worker) work(ctx context.Context) error {
+	servers := connect.FromCommand(w.cmd)
+	store, err := servers.OpenStore(ctx, w.logger)
+	if err != nil {
+		return err
+	}
+	w.closers = append(w.closers, store.Close)
+	orders, err := openOrders(ctx, store.Store, w.shop, w.logger)
+	if err != nil {
+		return err
+	}
+	nats, err := servers.OpenNATS(ctx, w.logger)
+	if err != nil {
+		return err
+	}
+	w.closers = append(w.closers, nats.Close)
+	consumers, err := w.newConsumers(ctx, nats.JS, store.Store, orders)
+	if err != nil {
+		return err
+	}
+	routeStatus(w.routes.mux, w.cmd, orders, w.logger)
+	w.routes.mux.HandleFunc("GET /healthz", healthz)
+	w.routes.mux.Handle("GET /readyz", readyz(consumers))
+	w.routes.mux.Handle("GET /metrics", promhttp.Handler())
+
+	w.logger.Info("orderworker is starting", "servers", servers)
+	w.routes.open()
+	group, ctx := errgroup.WithContext(ctx)
+	for _, c := range consumers {
+		group.Go(func() error { return c.Run(ctx) })
+	}
+	return group.Wait()
+}
+
+// newConsumers makes the streams, the consumer of orders and, if callbacks are taken,
+// that of payments.
+func (w *worker) newConsumers(ctx context.Context, js jetstream.JetStream, store *idem.Store, orders *order.Service) ([]*consumer.Consumer, error) {
+	namespace, replicas := w.shop.Namespace, w.cmd.Int("replicas")
+	if err := namespace.EnsureStreams(ctx, js, replicas); err != nil {
+		return nil, err
+	}
 	metrics, err := prommetrics.New(prommetrics.Config{})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	settings := consumer.Config{
-		Lease: cmd.Duration("lease"), Ordered: cmd.Bool("ordered"), Concurrency: cmd.Int("concurrency"), Logger: logger,
-		Hooks: []consumer.Hooks{metrics.Hooks(cfg.Namespace.Consumer())},
+	settings := func(name string) consumer.Config {
+		return consumer.Config{
+			Lease: w.cmd.Duration("lease"), Ordered: w.cmd.Bool("ordered"), Concurrency: w.cmd.Int("concurrency"), Logger: w.logger,
+			Hooks: []consumer.Hooks{metrics.Hooks(name)},
+		}
 	}
-	worker, err := orders.Consumer(nats.JS, settings)
+	c, err := orders.Consumer(js, settings(namespace.Consumer()))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	consumers := []*consumer.Consumer{worker}
-	mux := http.NewServeMux()
-	paymentWorkers, err := payments{providers, cfg, cmd.Int("replicas")}.open(ctx, mux, nats.JS, store.Store, settings)
-	if err != nil {
-		return err
+	consumers := []*consumer.Consumer{c}
+	if err := routeCallbacks(w.routes.mux, js, w.providers, namespace, w.logger); err != nil {
+		return nil, err
 	}
-	consumers = append(consumers, paymentWorkers...)
-	routeStatus(mux, cmd, orders, logger)
-
+	if slices.ContainsFunc(w.providers, isPayment) {
+		if err := payment.EnsureStream(ctx, js, namespace, replicas); err != nil {
+			return nil, err
+		}
+		payments, err := payment.NewConsumer(js, store, w.shop, settings(payment.Consumer(namespace)))
+		if err != nil {
+			return nil, err
+		}
+		orders.ExpireOnlyAfter(payments)
+		consumers = append(consumers, payments)
+	}
 	for _, c := range consumers {
 		metrics.Watch(c)
 	}
-	mux.HandleFunc("GET /healthz", healthz)
-	mux.Handle("GET /readyz", readyz(consumers))
-	mux.Handle("GET /metrics", promhttp.Handler())
-
-	logger.Info("orderworker is starting", "servers", servers)
-	started = true
-	return serveWhile(ctx, listener, mux, logger, func(ctx context.Context) error {
-		group, ctx := errgroup.WithContext(ctx)
-		for _, c := range consumers {
-			group.Go(func() error { return c.Run(ctx) })
-		}
-		return group.Wait()
-	})
+	return consumers, nil
 }
 
 // openOrders waits out a failover: the store then answers, but confirms no write.

@@ -193,7 +193,7 @@ func TestWorkersWithNoFlagsShareAFolder(t *testing.T) {
 	guest.stop()
 }
 
-func TestASignalDuringStartUpExitsZero(t *testing.T) {
+func TestAStartingWorkerAnswersProbesAndExitsZeroOnASignal(t *testing.T) {
 	t.Parallel()
 	redis := testenv.Redis(t, testenv.Redis7)
 	s := newSite(t, redis.URL())
@@ -201,6 +201,12 @@ func TestASignalDuringStartUpExitsZero(t *testing.T) {
 	defer redis.Thaw()
 	p := s.launch(nil, "run")
 	p.WaitOutput("listening on")
+	w := runningWorker{Process: p, t: t, url: listeningOn.FindStringSubmatch(p.Stdout())[1]}
+	for path, want := range map[string]int{"/healthz": http.StatusOK, "/readyz": http.StatusServiceUnavailable} {
+		if status, body := w.get(path); status != want {
+			t.Errorf("%s: status %d (%s), want %d", path, status, body, want)
+		}
+	}
 	p.Signal(syscall.SIGINT)
 	if code := p.Wait(); code != 0 {
 		t.Errorf("the exit code is %d", code)

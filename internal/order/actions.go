@@ -29,7 +29,7 @@ func (r *rules) accept(_ context.Context, s *step) error {
 	p.Accepted = min(p.Amount, o.Owed())
 	p.Kept = p.Accepted
 	if s.To == StatePaid {
-		s.Entity.CancelTimer(payWithin)
+		cancelExpiry(s)
 		if err := r.notify(s, Notification{Type: OrderPaid}); err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func (r *rules) deliver(_ context.Context, s *step) error {
 // end closes an order that will not be shipped, and gives up the money it holds.
 func (r *rules) end(notification, reason string) action {
 	return func(_ context.Context, s *step) error {
-		s.Entity.CancelTimer(payWithin)
+		cancelExpiry(s)
 		if err := r.notify(s, Notification{Type: notification}); err != nil {
 			return err
 		}

@@ -75,6 +75,7 @@ func TestRules(t *testing.T) {
 		{"pay a 9, fail a, order 9", "paid", "confirmed, paid"},
 		{"pay a 9, pay z 0, wait 71h", "awaiting_order", ""},
 		{"pay a 9, pay z 0, refund r a 2, fail a, ship, wait 72h", "awaiting_order", "request a 9 order_never_came, refund r a 2, DEAD e5"},
+		{"refund r a 2, wait 1h, pay a 9, wait 72h", "awaiting_order", "request a 9 order_never_came, DEAD e1"},
 		{"pay a 9, wait 72h, order 9, pay a 9, pay b 9", "paid", "request a 9 order_never_came, confirmed, paid"},
 		{"pay a 9, wait 72h, order 9, cancel", "cancelled", "request a 9 order_never_came, confirmed, cancelled"},
 		{"order 9, pay a 9, refund r b 1, wait 72h", "paid", "confirmed, paid, DEAD e3"},

@@ -46,6 +46,8 @@ type rules struct {
 	Config
 	refs    *ukey.Codec
 	machine *fsm.Machine[Event, Order]
+
+	callbacks *upstream // nil unless payments come by callback
 }
 
 func newRules(cfg Config, storeSecret []byte) (*rules, error) {
@@ -92,6 +94,12 @@ func (r *rules) handle(ctx context.Context, m *consumer.Msg[Event], e *consumer.
 		if e.Data.Ref, err = r.refs.Encode(uint64(e.Number)); err != nil {
 			return fmt.Errorf("seal the reference: %w", err)
 		}
+	}
+	switch {
+	case m.Timer == payWithin && r.callbacks != nil:
+		return r.awaitCallbacks(ctx, e)
+	case m.Timer == lastCall:
+		m.Timer = payWithin
 	}
 	return r.machine.Handle(ctx, m, e)
 }

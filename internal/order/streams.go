@@ -62,15 +62,21 @@ func (n Namespace) EnsureStreams(ctx context.Context, js jetstream.JetStream, re
 		},
 	} {
 		cfg.Storage, cfg.Replicas = jetstream.FileStorage, replicas
-		if err := ensureStream(ctx, js, cfg); err != nil {
-			return fmt.Errorf("find or create stream %s: %w", cfg.Name, err)
+		if err := EnsureStream(ctx, js, cfg); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// ensureStream waits out a server's restart or a cluster's election.
-func ensureStream(ctx context.Context, js jetstream.JetStream, cfg jetstream.StreamConfig) error {
+// EnsureStream creates a stream if it is missing. It waits out a server's restart or a
+// cluster's election.
+func EnsureStream(ctx context.Context, js jetstream.JetStream, cfg jetstream.StreamConfig) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("find or create stream %s: %w", cfg.Name, err)
+		}
+	}()
 	const patience, attemptTimeout, pause = 30 * time.Second, 5 * time.Second, 250 * time.Millisecond
 	for deadline := time.Now().Add(patience); ; {
 		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)

@@ -5,8 +5,6 @@ package payment
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -18,6 +16,9 @@ import (
 
 // Subject is where a provider's callbacks go, once [Label] has been applied.
 func Subject(n order.Namespace, provider string) string { return within(n, ".", "webhooks."+provider) }
+
+// Consumer is the name of the payment machine's consumer.
+func Consumer(n order.Namespace) string { return within(n, "_", "payments") }
 
 func stream(n order.Namespace) string { return within(n, "_", "WEBHOOKS") }
 
@@ -31,17 +32,10 @@ func within(n order.Namespace, separator, name string) string {
 // EnsureStream creates the stream of callbacks if it is missing, with that many
 // replicas, and otherwise leaves it as it is.
 func EnsureStream(ctx context.Context, js jetstream.JetStream, n order.Namespace, replicas int) error {
-	_, err := js.Stream(ctx, stream(n))
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		_, err = js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: stream(n), Subjects: []string{Subject(n, ">")}, Replicas: replicas,
-			Description: "Verified callbacks of payment providers",
-		})
-	}
-	if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-		return fmt.Errorf("find or create stream %s: %w", stream(n), err)
-	}
-	return nil
+	return order.EnsureStream(ctx, js, jetstream.StreamConfig{
+		Name: stream(n), Subjects: []string{Subject(n, ">")}, Replicas: replicas,
+		Description: "Verified callbacks of payment providers",
+	})
 }
 
 // NewConsumer returns a worker of the consumer "payments". It sets the name and
@@ -58,7 +52,7 @@ func NewConsumer(js jetstream.JetStream, s *idem.Store, shop order.Config, cfg c
 	if err != nil {
 		return nil, err
 	}
-	cfg.Name, cfg.Stream = within(shop.Namespace, "_", "payments"), stream(shop.Namespace)
+	cfg.Name, cfg.Stream = Consumer(shop.Namespace), stream(shop.Namespace)
 	return consumer.NewKeyed(js, s, cfg, key,
 		func(ctx context.Context, m *consumer.Msg[report], e *consumer.Entity[payment]) error {
 			if m.Key == unusedKey {

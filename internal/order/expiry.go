@@ -1,0 +1,60 @@
+package order
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/onceflow/onceflow/consumer"
+)
+
+// A timer waits for the events that were stored before it came due, but knows nothing
+// of callbacks that have yet to become events. So where payments come by callback,
+// payWithin first waits for those, and then sets lastCall, which waits for their events
+// and stands in for it.
+const (
+	lastCall = "pay-within-last-call"
+	// beat is how long an answer about the callbacks is good for, and how long lastCall
+	// gives those that came meanwhile.
+	beat = time.Second
+)
+
+// ExpireOnlyAfter keeps orders from expiring while payments, a consumer that emits
+// payment events, is behind. Call it before the orders' consumer runs.
+func (s *Service) ExpireOnlyAfter(payments *consumer.Consumer) {
+	s.rules.callbacks = &upstream{consumer: payments}
+}
+
+func (r *rules) awaitCallbacks(ctx context.Context, e *consumer.Entity[Order]) error {
+	if !r.callbacks.keepsUp(ctx) {
+		return consumer.Snooze(2 * beat)
+	}
+	e.SetTimer(lastCall, beat)
+	return nil
+}
+
+func cancelExpiry(s *step) {
+	s.Entity.CancelTimer(payWithin)
+	s.Entity.CancelTimer(lastCall)
+}
+
+// upstream asks about a consumer once a beat, however many orders are due.
+type upstream struct {
+	consumer *consumer.Consumer
+
+	mu       sync.Mutex
+	asked    time.Time
+	caughtUp bool
+}
+
+func (u *upstream) keepsUp(ctx context.Context) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if time.Since(u.asked) > beat {
+		ctx, cancel := context.WithTimeout(ctx, beat/4)
+		defer cancel()
+		u.asked = time.Now()
+		u.caughtUp = u.consumer.WaitCaughtUp(ctx) == nil
+	}
+	return u.caughtUp
+}
