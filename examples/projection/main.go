@@ -10,8 +10,8 @@
 //
 // A rebuild is a consumer with a new name, so every message is new to it. Kill it at any
 // moment and start it again: each message still changes its table once. When it has
-// caught up it moves readers to its table, and goes on following the stream. Its emits
-// stay muted, so the first version is still the one that reports overdrafts.
+// caught up with no dead letters, it moves readers to its table, and goes on following the
+// stream. Its emits stay muted, so the first version is still the one that reports overdrafts.
 package main
 
 import (
@@ -90,7 +90,7 @@ func run(ctx context.Context, natsURL, file string, v version, cfg consumer.Conf
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.Run(ctx) })
 	if cfg.MuteEmits {
-		group.Go(func() error { return v.takeOver(ctx, c, db) })
+		group.Go(func() error { return v.takeOver(ctx, c, db, cfg.Lease) })
 	}
 	return group.Wait()
 }

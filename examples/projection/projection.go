@@ -54,8 +54,11 @@ func (v version) apply(ctx context.Context, m *consumer.Msg[movement], _ *consum
 }
 
 // takeOver waits for a rebuild to catch up, and then moves readers to its table.
-func (v version) takeOver(ctx context.Context, c *consumer.Consumer, db *sql.DB) error {
+func (v version) takeOver(ctx context.Context, c *consumer.Consumer, db *sql.DB, lease time.Duration) error {
 	if err := awaitWithProgress(ctx, c); err != nil {
+		return err
+	}
+	if err := v.checkComplete(ctx, c, lease); err != nil {
 		return err
 	}
 	tx, err := db.BeginTx(ctx, nil)
@@ -70,6 +73,25 @@ func (v version) takeOver(ctx context.Context, c *consumer.Consumer, db *sql.DB)
 		return fmt.Errorf("switch the view: %w", err)
 	}
 	fmt.Println("caught up: the view accounts now reads", v.name())
+	return nil
+}
+
+// checkComplete fails if a message is missing from the table: caught up means done or dead.
+func (v version) checkComplete(ctx context.Context, c *consumer.Consumer, lease time.Duration) error {
+	// The last dead letter may still be in the outbox, where it counts as overdue after a lease.
+	select {
+	case <-time.After(lease):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	s, err := c.Stats(ctx)
+	if err != nil {
+		return fmt.Errorf("readers were not moved; run the rebuild again: %w", err)
+	}
+	if n := s.DeadLetters + s.Overdue; n > 0 {
+		return fmt.Errorf("readers were not moved, since the rebuild has dead letters (%d). See `onceflow dead list %s`; "+
+			"then cure them and rebuild as a new -version, or discard them and run this again", n, v.name())
+	}
 	return nil
 }
 
