@@ -4,7 +4,9 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log"
+	"net/url"
 	"os"
 	"os/signal"
 
@@ -47,7 +49,9 @@ func main() {
 }
 
 func must[T any](v T, err error) T {
-	if err != nil {
+	if _, ok := errors.AsType[*url.Error](err); ok { // its text would show the password
+		log.Fatal("NATS_URL or REDIS_URL is malformed")
+	} else if err != nil {
 		log.Fatal(err)
 	}
 	return v

@@ -67,7 +67,7 @@ func TestReadmeQuotesTheProgram(t *testing.T) {
 	readme, program := rig.Must(os.ReadFile("../../README.md"))(t), rig.Must(os.ReadFile("main.go"))(t)
 	_, rest, _ := strings.Cut(string(readme), "```go")
 	block, _, closed := strings.Cut(rest, "```")
-	if !closed || !strings.Contains(block, "func main()") || !strings.Contains(string(program), block) {
+	if !closed || !strings.Contains(block, "func main()") || !strings.Contains(block, "func must[") || !strings.Contains(string(program), block) {
 		t.Errorf("the README's first Go block is no excerpt of main.go:%s", block)
 	}
 }
