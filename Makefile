@@ -13,11 +13,12 @@ LINTER = $(firstword $(wildcard $(ONCEFLOW_TOOLS)/lint/bin/golangci-lint) golang
 
 # Strict: a server that is missing fails its tests instead of skipping them.
 # No cached results: go test cannot see the servers and binaries that tests run.
-GOTEST = ONCEFLOW_TEST_STRICT=1 go test -race -count=1
+# What is skipped all the same is listed at the end.
+GOTEST = ONCEFLOW_TEST_STRICT=1 scripts/skips.sh go test -race -count=1
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build tools lint test test-all chaos chaos-long bench
+.PHONY: help build tools lint test test-bench test-all chaos chaos-long bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,10 +35,16 @@ lint: ## Run go vet and golangci-lint on all code, tests included
 		(cd $$module && go vet ./... && "$(LINTER)" run --allow-parallel-runners ./...) || exit; \
 	done
 
-test: tools lint ## Lint, then test against real servers with the race detector
+# The benchmark is a module of its own. A narrowed run leaves its tests out.
+BENCHTEST = $(if $(filter ./...,$(PKGS)),test-bench)
+
+test-bench:
+	go test -C bench -count=1 ./...
+
+test: tools lint $(BENCHTEST) ## Lint, then test against real servers with the race detector
 	$(GOTEST) -timeout 20m $(PKGS) $(TESTFLAGS)
 
-test-all: tools lint ## The same, with MySQL and the slow failover tests
+test-all: tools lint $(BENCHTEST) ## The same, with MySQL and the slow failover tests
 	@scripts/tools.sh mysql
 	ONCEFLOW_TEST_LONG=1 $(GOTEST) -timeout 60m $(PKGS) $(TESTFLAGS)
 
@@ -47,8 +54,8 @@ CHAOS = ONCEFLOW_TEST_STRICT=1 go test -count=1 -v ./internal/chaos
 chaos: tools ## Kill, freeze and cut off real workers; ONCEFLOW_CHAOS_SEED varies it
 	$(CHAOS) -timeout 20m $(TESTFLAGS)
 
-chaos-long: tools ## The same on every store, with mutants and a million events
-	ONCEFLOW_TEST_LONG=1 ONCEFLOW_CHAOS_LONG_RUN=1 $(CHAOS) -timeout 2h $(TESTFLAGS)
+chaos-long: tools ## The same on every store, with mutants, a million events and a memory limit
+	ONCEFLOW_TEST_LONG=1 ONCEFLOW_CHAOS_LONG_RUN=1 $(CHAOS) -timeout 2h -bench BenchmarkBacklogMemory -benchtime 1x $(TESTFLAGS)
 
 bench: ## Compare onceflow with its peers on real servers (about ten minutes)
 	@scripts/tools.sh redis7 redis8 postgres

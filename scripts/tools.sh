@@ -24,6 +24,7 @@ describe() {
 	chromium) deb=chromium ;;
 	lint) conda='golangci-lint=2.12' ;;
 	compose) conda='docker-compose' ;;
+	promtool) deb=prometheus ;; # conda-forge's package lacks promtool
 	*)
 		echo "tools: there is no tool named $1" >&2
 		exit 2
@@ -51,6 +52,7 @@ installed() {
 	chromium) any chromium chromium-browser google-chrome ;;
 	lint) any "$bin/golangci-lint" || golangci-lint version 2>/dev/null | grep -Eq 'version v?2\.(1[2-9]|[2-9][0-9])\.' ;;
 	compose) any "$bin/docker-compose" docker-compose ;;
+	promtool) any promtool ;;
 	esac
 }
 
@@ -76,7 +78,7 @@ apt_install() (
 	# Nor should new services start at boot, or run on if the policy let them start.
 	for package in $new; do
 		case $package in
-		redis-server | postgresql) service=$package ;;
+		redis-server | postgresql | prometheus) service=$package ;;
 		mariadb-server) service=mariadb ;;
 		*) continue ;;
 		esac
@@ -84,7 +86,7 @@ apt_install() (
 	done
 )
 
-[ $# -gt 0 ] || set -- redis7 redis8 valkey postgres mariadb chromium lint compose
+[ $# -gt 0 ] || set -- redis7 redis8 valkey postgres mariadb chromium lint compose promtool
 
 debs=''
 for tool; do

@@ -52,7 +52,7 @@ func find(t testing.TB, what string, candidates ...string) string {
 	if os.Getenv("ONCEFLOW_TEST_STRICT") == "1" {
 		t.Fatal(msg)
 	}
-	t.Skip(msg)
+	Skip(t, "%s", msg)
 	return ""
 }
 

@@ -3,10 +3,11 @@
 // files in a temporary folder and is stopped when the test that asked for it
 // ends. Methods without a testing.TB of their own report to that test.
 //
-// Three environment variables steer it:
+// Four environment variables steer it:
 //
 //	ONCEFLOW_TEST_STRICT=1  a missing program fails the test instead of skipping it
 //	ONCEFLOW_TEST_LONG=1    tests that call Long run
+//	ONCEFLOW_TEST_SKIPS=F   the file in which Skip lists the tests that did not run
 //	ONCEFLOW_TOOLS=DIR      where `make tools` installs (default ~/.cache/onceflow)
 package testenv
 
@@ -48,7 +49,7 @@ func poll(cond func() bool) bool {
 func Long(t testing.TB) {
 	t.Helper()
 	if os.Getenv("ONCEFLOW_TEST_LONG") != "1" {
-		t.Skip("slow test: run `make test-all`, or set ONCEFLOW_TEST_LONG=1")
+		Skip(t, "slow test: run `make test-all`, or set ONCEFLOW_TEST_LONG=1")
 	}
 }
 
@@ -63,7 +64,7 @@ func Shared(t testing.TB, name string) string {
 	}
 	path := filepath.Join(dir, filepath.FromSlash(name))
 	if _, err := os.Stat(path); err != nil {
-		t.Skipf("optional data file %s is absent (set ONCEFLOW_TEST_DATA to its folder): %v", name, err)
+		Skip(t, "optional data file %s is absent (set ONCEFLOW_TEST_DATA to its folder): %v", name, err)
 	}
 	return path
 }
