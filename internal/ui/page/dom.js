@@ -74,9 +74,12 @@ export function ask(question, consequence, verb, tone = "") {
   $("consequence").textContent = consequence;
   $("yes").textContent = verb;
   $("yes").className = `primary ${tone}`;
-  $("yes").onclick = () => dialog.close("yes");
-  $("no").onclick = () => dialog.close();
-  dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => { dialog.onclose = () => resolve(dialog.returnValue === "yes"); });
+  return new Promise((resolve) => {
+    const answer = (agreed) => () => { dialog.close(); resolve(agreed); };
+    $("yes").onclick = answer(true);
+    $("no").onclick = answer(false);
+    // For Escape. The event comes a frame late, so it may be the last question's.
+    dialog.onclose = () => { if (!dialog.open) resolve(false); };
+  });
 }
