@@ -158,7 +158,7 @@ func TestJSONNames(t *testing.T) {
 	s.start(s.Config())
 	s.Publish(event{Key: "a", N: 1}, event{Key: "a", Fail: "no"})
 	id := s.Letters(1)[0].ID.String()
-	const letter = "id time consumer key message_id stamp error cause attempts build subject blocking position"
+	const letter = "id time consumer key message_id stamp error cause attempts build subject blocking reused_id position"
 	for line, names := range map[string]string{
 		"status": "consumer stream durable ordered paused backlog in_flight retrying parked_keys overdue outbox_age_seconds " +
 			"timers dead_letters workers blocked_keys retrying_keys stalls",
@@ -166,7 +166,7 @@ func TestJSONNames(t *testing.T) {
 		"dead list test":                    letter,
 		"dead list test --group":            "cause pattern count keys first last builds example",
 		"dead show test " + id:              letter + " data",
-		"dead discard test --all --dry-run": "consumer action dry_run matched missing done gone",
+		"dead discard test --all --dry-run": "consumer action dry_run matched missing skipped done gone",
 		"resume test":                       "consumer paused",
 		"accept-loss test":                  "consumer store_lost lapsed details",
 		"doctor":                            "level part setting",

@@ -21,15 +21,21 @@ type disposal struct {
 }
 
 func deadRedriveCommand() *cli.Command {
-	return disposal{"redrive", "Redrive %s?", "Redrove", (*admin.Consumer).Redrive}.command(
+	cmd := disposal{"redrive", "Redrive %s?", "Redrove", (*admin.Consumer).Redrive}.command(
 		"Have dead letters handled again",
 		`Each key's letters are sent in the order of the stream. It is safe to interrupt it,
 and to run it again: no letter is lost, and none takes effect twice.
+
+A message that came under the id of another, which was handled, may be its producer's
+retry. A redrive would handle it as a new one, so it is skipped unless you give the
+letter's ID, or --reused-ids.
 
 Examples:
   onceflow dead redrive orders --cause 3f9a01c2 --dry-run
   onceflow dead redrive orders --build v1.4.0 --limit 10
   onceflow dead redrive orders --all --rate 500 --yes`)
+	cmd.Flags = append(cmd.Flags, &cli.BoolFlag{Name: "reused-ids", Usage: "also handle messages whose id was used for other content"})
+	return cmd
 }
 
 func deadDiscardCommand() *cli.Command {
@@ -60,6 +66,7 @@ type disposalReport struct {
 	DryRun   bool     `json:"dry_run"`
 	Matched  int      `json:"matched"`
 	Missing  []string `json:"missing"`
+	Skipped  int      `json:"skipped"`
 	admin.Tally
 }
 
@@ -84,8 +91,15 @@ func (d disposal) run(ctx context.Context, op *operation) error {
 		}
 		op.note("Consumer %s. Going on with the rest.", lack)
 	}
+	skipped := 0
+	if d.verb == "redrive" && len(f.IDs) == 0 && !op.Bool("reused-ids") {
+		if letters, skipped = admin.WithoutReusedIDs(letters); skipped > 0 {
+			op.note("Skipping %s whose id was used for other content, since a producer's retry would take effect twice. "+
+				"If it is a different message, give the letter's ID or --reused-ids; if not, discard it.", admin.Count(skipped, "message"))
+		}
+	}
 	letters = op.limited(letters)
-	report := disposalReport{Consumer: c.Name(), Action: d.verb, DryRun: op.Bool("dry-run"), Matched: len(letters), Missing: missing}
+	report := disposalReport{Consumer: c.Name(), Action: d.verb, DryRun: op.Bool("dry-run"), Matched: len(letters), Missing: missing, Skipped: skipped}
 	what := admin.Count(len(letters), "dead letter") + " of " + c.Name()
 
 	if len(letters) > 0 && !op.Bool("json") && (report.DryRun || !op.Bool("yes")) {

@@ -32,6 +32,7 @@ type Letter struct {
 	Subject   string    `json:"subject"`
 	Timer     string    `json:"timer,omitempty"`
 	Blocking  bool      `json:"blocking"`
+	ReusedID  bool      `json:"reused_id"`
 	Position  Position  `json:"position"`
 
 	seq  uint64 // in onceflow's own stream
@@ -49,7 +50,7 @@ func newLetter(l ownstream.Letter) *Letter {
 	return &Letter{
 		ID: l.ID, Time: l.Time, Consumer: l.Consumer, Key: l.Key, MessageID: l.MessageID, Stamp: l.Stamp,
 		Error: l.Error, Cause: causeID(Pattern(l.Error)), Attempts: l.Attempts, Build: l.Build,
-		Subject: l.Subject, Timer: l.Timer, Blocking: l.Blocking,
+		Subject: l.Subject, Timer: l.Timer, Blocking: l.Blocking, ReusedID: l.ReusedID,
 		Position: Position{Stream: l.Stream, Sequence: l.Sequence, Stored: l.Stored},
 		seq:      l.Seq, data: l.Data,
 	}

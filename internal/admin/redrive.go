@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -34,6 +35,14 @@ type Tally struct {
 	Done int `json:"done"`
 	// Gone were redriven or discarded by someone else, or by an interrupted run.
 	Gone int `json:"gone"`
+}
+
+// WithoutReusedIDs takes out the letters whose message has the id of one that was
+// handled. Such a message may be a producer's retry in other bytes, and a redrive would
+// then double its effect, so an operator has to ask for it.
+func WithoutReusedIDs(letters []Letter) (rest []Letter, skipped int) {
+	rest = slices.DeleteFunc(slices.Clone(letters), func(l Letter) bool { return l.ReusedID })
+	return rest, len(letters) - len(rest)
 }
 
 // Redrive sends letters from Letters to the inbox and deletes them. A key's letters

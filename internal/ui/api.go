@@ -52,8 +52,8 @@ func routes(a *admin.Admin, readOnly bool) http.Handler {
 		})
 	}
 	for path, write := range map[string]endpoint{
-		"redrive": dispose((*admin.Consumer).Redrive),
-		"discard": dispose((*admin.Consumer).Discard),
+		"redrive": dispose((*admin.Consumer).Redrive, admin.WithoutReusedIDs),
+		"discard": dispose((*admin.Consumer).Discard, nil),
 		"pause":   func(r *http.Request, c *admin.Consumer) (any, error) { return nil, c.Pause(r.Context(), 0) },
 		"resume":  func(r *http.Request, c *admin.Consumer) (any, error) { return nil, c.Resume(r.Context()) },
 	} {
@@ -115,7 +115,12 @@ func showLetter(r *http.Request, c *admin.Consumer) (any, error) {
 	return c.Letter(r.Context(), id)
 }
 
-func dispose(do func(*admin.Consumer, context.Context, []admin.Letter, admin.Pace) (admin.Tally, error)) endpoint {
+// dispose redrives or discards. Letters that are not chosen by id go through sift, if
+// there is one.
+func dispose(
+	do func(*admin.Consumer, context.Context, []admin.Letter, admin.Pace) (admin.Tally, error),
+	sift func([]admin.Letter) (rest []admin.Letter, skipped int),
+) endpoint {
 	return func(r *http.Request, c *admin.Consumer) (any, error) {
 		var choice struct {
 			IDs   []idgen.ID `json:"ids"`
@@ -135,7 +140,15 @@ func dispose(do func(*admin.Consumer, context.Context, []admin.Letter, admin.Pac
 		if err != nil {
 			return nil, err
 		}
-		return do(c, r.Context(), letters, admin.Pace{})
+		var answer struct {
+			admin.Tally
+			Skipped int `json:"skipped"`
+		}
+		if sift != nil && len(choice.IDs) == 0 {
+			letters, answer.Skipped = sift(letters)
+		}
+		answer.Tally, err = do(c, r.Context(), letters, admin.Pace{})
+		return answer, err
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
 
 	"github.com/onceflow/onceflow/consumer"
@@ -90,8 +91,26 @@ func TestOnlyTheOperatorsRequestsAreServed(t *testing.T) {
 			t.Errorf("%s: got %d %.100s, want %d", name, got, body, c.want)
 		}
 	}
-	if _, body := request(t, "POST", open+discard, choice, "Sec-Fetch-Site", "same-origin"); body != `{"done":1,"gone":0}`+"\n" {
+	if _, body := request(t, "POST", open+discard, choice, "Sec-Fetch-Site", "same-origin"); body != `{"done":1,"gone":0,"skipped":0}`+"\n" {
 		t.Errorf("the page's own write got %s", body)
+	}
+}
+
+func TestRedrivingAllSkipsAReusedID(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	for _, data := range []string{"1", "2"} {
+		r.Publish(&nats.Msg{Subject: "in.test", Header: nats.Header{"ce-source": {"shop"}, "ce-id": {"1"}}, Data: []byte(data)})
+	}
+	r.Start(consumer.New(r.JS, r.Store, r.Config(), func(context.Context, *consumer.Msg[int]) error { return nil }))
+	id, redrive := r.Letters(1)[0].ID.String(), serve(r, Config{})+"api/consumers/test/redrive"
+	for _, c := range [][2]string{
+		{`{"until":"2999-01-01T00:00:00Z"}`, `{"done":0,"gone":0,"skipped":1}`},
+		{`{"ids":["` + id + `"]}`, `{"done":1,"gone":0,"skipped":0}`},
+	} {
+		if _, body := request(t, "POST", redrive, c[0], "Sec-Fetch-Site", "same-origin"); body != c[1]+"\n" {
+			t.Errorf("%s: got %s, want %s", c[0], body, c[1])
+		}
 	}
 }
 

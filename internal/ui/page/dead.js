@@ -29,7 +29,8 @@ function actions(api, choice, n, suffix = "") {
     report("plain", "Working; keep this page open.");
     try {
       const tally = await api(path, choice);
-      report("good", `${d.past} ${count(tally.done, "dead letter")}.`);
+      const skipped = tally.skipped ? ` Skipped ${number(tally.skipped)} with a reused id; open each to decide.` : "";
+      report("good", `${d.past} ${count(tally.done, "dead letter")}.${skipped}`);
     } catch (error) {
       report("bad", `${error.message} It is safe to try again.`);
     }
@@ -49,7 +50,8 @@ export async function showLetter(api, id) {
       facts(
         ["Key", l.key], ["Message", l.message_id], ["Timer", l.timer], ["Subject", l.subject], ["Died", time(l.time)],
         ["Attempts", String(l.attempts)], ["Position", `${l.position.stream} #${l.position.sequence}`], ["Build", l.build],
-        ["Blocking", l.blocking && "its key is held back"]),
+        ["Blocking", l.blocking && "its key is held back"],
+        ["Reused id", l.reused_id && "if this is a retry of the message that was handled, a redrive doubles its effect"]),
       el("h3", {}, "Error"), el("pre", {}, l.error),
       headers.length > 0 && [el("h3", {}, "Headers"), el("pre", {}, headers.join("\n"))],
       el("h3", {}, "Message"), payload(l),
