@@ -104,7 +104,7 @@ func TestInstallByModulePath(t *testing.T) {
 		return strings.TrimSpace(string(text))
 	}
 	if _, err := os.Stat(filepath.Join(root, ".git")); err != nil {
-		t.Skipf("this is no git checkout: %v", err)
+		testenv.Skip(t, "this is no git checkout: %v", err)
 	}
 	commit := output(nil, "git", "-C", root, "rev-parse", "HEAD")
 	downloads := filepath.Join(output(nil, "go", "env", "GOMODCACHE"), "cache", "download")

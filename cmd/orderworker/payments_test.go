@@ -106,7 +106,7 @@ func TestCallbackRecipeInTheDocs(t *testing.T) {
 	t.Parallel()
 	for _, program := range []string{"sh", "curl", "openssl"} {
 		if _, err := exec.LookPath(program); err != nil {
-			t.Skipf("the recipe needs %s: %v", program, err)
+			testenv.Skip(t, "the recipe needs %s: %v", program, err)
 		}
 	}
 	blocks := strings.Split(string(rig.Must(os.ReadFile("../../docs/webhooks.md"))(t)), "```sh\n")

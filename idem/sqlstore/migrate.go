@@ -82,7 +82,7 @@ func (b *backend) migrate(ctx context.Context) error {
 		if classify(readErr) != noTable {
 			err = errors.Join(readErr, err)
 		}
-		return fmt.Errorf("sqlstore: create the %s* tables (if this role may not, have one that may run the script from sqlstore.DDL): %w", b.cfg.Prefix, err)
+		return fmt.Errorf("sqlstore: create the %s* tables (if this role may not, have one that may run the script from sqlstore.DDL or `onceflow ddl`): %w", b.cfg.Prefix, err)
 	}
 	if format < store.Format {
 		b.cfg.Logger.DebugContext(ctx, "migrated the store's tables", "prefix", b.cfg.Prefix, "from", format, "to", store.Format)

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/onceflow/onceflow/internal/testenv"
 )
 
 // stormWindow is longer than any freeze of a storm, which can catch a publish between
@@ -48,7 +50,7 @@ func TestOrderUnderRandomFaults(t *testing.T) {
 
 func TestLongRun(t *testing.T) {
 	if os.Getenv("ONCEFLOW_CHAOS_LONG_RUN") != "1" {
-		t.Skip("takes many minutes: run `make chaos-long`, or set ONCEFLOW_CHAOS_LONG_RUN=1")
+		testenv.Skip(t, "takes many minutes: run `make chaos-long`, or set ONCEFLOW_CHAOS_LONG_RUN=1")
 	}
 	r := newRig(t, setup{store: onRedis, window: stormWindow})
 	r.keys = 20_000

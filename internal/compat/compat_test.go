@@ -36,7 +36,7 @@ func TestEveryFormatCarriesOn(t *testing.T) {
 				f.checkMachine()
 				f.checkOrder()
 				if time.Until(f.Due) > 2*soon {
-					t.Skipf("the rest needs what is pending to be due, and this machine's clock is before %v", f.Due)
+					testenv.Skip(t, "the rest needs what is pending to be due, and this machine's clock is before %v", f.Due)
 				}
 				f.checkLetters()
 				f.checkPending()

@@ -290,10 +290,7 @@ func TestAlertsAndDocsNameRealMetrics(t *testing.T) {
 }
 
 func TestAlertsFire(t *testing.T) {
-	promtool, err := exec.LookPath("promtool")
-	if err != nil {
-		t.Skip("promtool, which comes with Prometheus, is optional and not on the PATH")
-	}
+	promtool := testenv.Tool(t, "promtool", "promtool")
 	if out, err := exec.CommandContext(t.Context(), promtool, "test", "rules", "testdata/alerts_test.yml").CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)
 	}
