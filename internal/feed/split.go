@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -47,6 +48,7 @@ type Splitter struct {
 	loose        bool // an object stood outside any array, so the file is no array
 	array        int  // the line on which the open array began
 	items        int
+	doubted      int // bytes ahead in which a record has been found broken
 }
 
 // NewSplitter reads UTF-8 or UTF-16, with any kind of line ending. Records above
@@ -124,6 +126,7 @@ func (s *Splitter) record() Record {
 		nest            nesting
 		size, firstLine int
 		previous        byte // the last that was not a space
+		sound           bool // it is known to be valid JSON
 	)
 	s.loose = s.loose || s.array == 0 && first == '{'
 	r.Data = make([]byte, 0, 256)
@@ -137,8 +140,10 @@ func (s *Splitter) record() Record {
 		}
 		// An object spread over lines with no indentation has braces at the margin too.
 		flush := firstLine == 1 && nest.depth > 1 && (previous == '[' || previous == ',' || previous == ':')
-		if c == '{' && s.line > r.LastLine && size > 0 && s.column <= indent && !flush {
-			break
+		if c == '{' && s.line > r.LastLine && size > 0 && s.column <= indent && !flush && !sound {
+			if sound = size <= s.limit && s.completes(r.Data); !sound {
+				break
+			}
 		}
 		if !isSpace(c) {
 			previous, r.LastLine = c, s.line
@@ -160,10 +165,40 @@ func (s *Splitter) record() Record {
 	return r
 }
 
+// completes reports whether what lies ahead, as far as the buffer reaches, makes valid
+// JSON of a record's start. It looks at no stretch twice, so that a file full of broken
+// records takes no longer than a sound one.
+func (s *Splitter) completes(start []byte) bool {
+	if s.doubted > 0 {
+		return false
+	}
+	ahead := &lookahead{in: s.in}
+	decoder := jsontext.NewDecoder(io.MultiReader(bytes.NewReader(start), ahead), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	_, err := decoder.ReadValue()
+	if err != nil {
+		s.doubted = ahead.offset
+	}
+	return err == nil
+}
+
+// lookahead reads without consuming, a byte at a time, so that it waits for no more
+// input than it needs.
+type lookahead struct {
+	in     *bufio.Reader
+	offset int
+}
+
+func (l *lookahead) Read(p []byte) (int, error) {
+	ahead, err := l.in.Peek(l.offset + 1)
+	n := copy(p, ahead[min(l.offset, len(ahead)):])
+	l.offset += n
+	return n, err
+}
+
 // separates reports whether c, outside all brackets, begins something new. Anything
 // else that follows on a record's line spoils the record.
 func (s *Splitter) separates(c, previous byte) bool {
-	return s.array > 0 && (c == ',' || c == ']') || previous == '}' && (c == ',' || c == '{')
+	return s.array > 0 && (c == ',' || c == ']') || previous == '}' && (c == ',' || c == '{' || c == byteOrderMark[0])
 }
 
 // nesting follows brackets and strings.
@@ -203,7 +238,7 @@ func (s *Splitter) peek() (byte, bool) {
 // take passes over the byte that peek returned.
 func (s *Splitter) take() {
 	c, _ := s.in.ReadByte()
-	s.column++
+	s.column, s.doubted = s.column+1, max(s.doubted-1, 0)
 	if c == '\r' {
 		if next, _ := s.peek(); next == '\n' {
 			return

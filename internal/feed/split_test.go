@@ -41,6 +41,10 @@ func TestSplit(t *testing.T) {
 		{"{\n  \"a\": [\n    {}\n  ]\n}\n{\n\"b\": [\n{},\n{}\n]\n}\n", `1 (to 5) {"a":[{}]}; 6 (to 11) {"b":[{},{}]}`},
 		{`[{"a":[1,2]} , 7,"x,]",{"b":2}]`, `1, item 1 {"a":[1,2]}; 1, item 2 7; 1, item 3 "x,]"; 1, item 4 {"b":2}`},
 		{"[\n  {\n    \"a\": 1\n  },\n  {\"b\":2},\n]\n[{}]", `2 (to 4), item 1 {"a":1}; 5, item 2 {"b":2}; 7, item 1 {}`},
+		{"{\"a\":1}\ufeff{\"b\":2}", `1 {"a":1}; 1 {"b":2}`},
+		// PostgreSQL's json_agg breaks lines at every depth, and indents them all alike.
+		{"[{\"a\":[{}, \n {}, \n {}]}, \n {\"b\":2}]", `1 (to 3), item 1 {"a":[{},{},{}]}; 4, item 2 {"b":2}`},
+		{"{\"a\":[\n{},\n{}]}\n{\"b\":\n{}}", `1 (to 3) {"a":[{},{}]}; 4 (to 5) {"b":{}}`},
 
 		// A broken record costs no other.
 		{"{\"a\":\n{\"b\":2}\n{\"c\":\"x\n{\"d\":[1,\n{\"e\":5}", `1 bad; 2 {"b":2}; 3 bad; 4 bad; 5 {"e":5}`},
