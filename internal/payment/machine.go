@@ -27,6 +27,7 @@ const (
 	eventFailed       = "failed"
 	eventRefunded     = "refunded"
 	eventRefundFailed = "refund_failed"
+	eventUnreturned   = "unreturned" // a timer
 )
 
 // payment is an entity's data.
@@ -69,6 +70,7 @@ func (t teller) table() []fsm.Transition[report, payment] {
 		{Event: eventRefunded, From: paid, Do: t.countRefunds},
 
 		{Event: eventRefundFailed, From: all, Do: failRefund},
+		{Event: eventUnreturned, From: paid, Do: raiseAlarm},
 	}
 }
 
@@ -134,7 +136,16 @@ func (t teller) countRefunds(_ context.Context, s *step) error {
 	return nil
 }
 
-func failRefund(_ context.Context, s *step) error { return s.Entity.Data.Refunds.fail(&s.Msg.Data) }
+// failRefund leaves the dead letter to a timer, since an error would undo the correction.
+func failRefund(_ context.Context, s *step) error {
+	counted, err := s.Entity.Data.Refunds.fail(&s.Msg.Data)
+	if counted {
+		s.Entity.SetTimer(eventUnreturned, 0)
+	}
+	return err
+}
+
+func raiseAlarm(_ context.Context, s *step) error { return s.Entity.Data.Refunds.unreturned() }
 
 // emit tells the payment's order. name is unique among the payment's events.
 func (t teller) emit(s *step, name string, e order.Event) error {

@@ -126,7 +126,18 @@ func TestWhatHappensToRealShops(t *testing.T) {
 		{"a refund above the payment", []move{euros, intentPaid, oneRefund("re_1", 11, "succeeded")}, []string{paidLine}, "paid", "above the 10 that is left"},
 		{"a total above the payment", []move{euros, intentPaid, runningTotal(11)}, []string{paidLine}, "paid", "11 in all"},
 		{"a counted refund fails", []move{euros, intentPaid, runningTotal(4), oneRefund("re_1", 4, "failed")},
-			[]string{paidLine, "refunded pi_ORDER pi_ORDER:refunded:4 4"}, "paid", "has failed"},
+			[]string{paidLine, "refunded pi_ORDER pi_ORDER:refunded:4 4"}, "paid", `"re_1" of 4 has failed`},
+		{"a counted refund fails and is made again", []move{
+			euros, intentPaid, oneRefund("re_1", 5, "succeeded"), oneRefund("re_1", 5, "failed"), oneRefund("re_2", 5, "succeeded"),
+		}, []string{paidLine, "refunded pi_ORDER re_1 5"}, "paid", `"re_1" of 5 has failed`},
+		{"Stripe counts krónur in hundredths", []move{
+			created(5, "ISK"), stripe("payment_intent.succeeded", `"id":"pi_ORDER","amount":500,"currency":"isk"`+named),
+			stripe("refund.created", `"id":"re_1","amount":200,"currency":"isk","status":"succeeded","payment_intent":"pi_ORDER"`),
+		}, []string{"succeeded pi_ORDER 5 ISK", "refunded pi_ORDER re_1 2"}, "paid", ""},
+		{"and ariary whole", []move{created(500, "MGA"), stripe("payment_intent.succeeded", `"id":"pi_ORDER","amount":5,"currency":"mga"`+named)},
+			[]string{"succeeded pi_ORDER 500 MGA"}, "paid", ""},
+		{"a fraction of a shilling", []move{created(5, "UGX"), stripe("payment_intent.succeeded", `"id":"pi_ORDER","amount":5,"currency":"ugx"`+named)},
+			nil, "awaiting_payment", "not a whole number of UGX"},
 		{"a refund of a charge with no PaymentIntent", []move{euros, stripe("refund.created", `"id":"re_1","status":"succeeded","amount":1,"charge":"ch_1"`)},
 			nil, "awaiting_payment", "names no PaymentIntent"},
 	}

@@ -3,6 +3,8 @@ package payment
 import (
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	"github.com/onceflow/onceflow/fsm"
 )
@@ -24,9 +26,10 @@ type refunds struct {
 
 // failedRefund was in the running totals from one Unix time until another.
 type failedRefund struct {
-	Amount int64 `json:"amount"`
-	From   int64 `json:"from"`
-	Until  int64 `json:"until"`
+	Amount  int64 `json:"amount"`
+	From    int64 `json:"from"`
+	Until   int64 `json:"until"`
+	Counted bool  `json:"counted,omitempty"` // the order may have been told of it
 }
 
 // rise is money that is counted for the first time.
@@ -84,20 +87,32 @@ func (c refunds) add(r *report, paid int64) (refunds, []rise, error) {
 	return c, rises, nil
 }
 
-// fail keeps a refund that did not go through from being counted later. If it may
-// have been counted already, somebody must look: no order event takes a refund back.
-func (c *refunds) fail(r *report) error {
+// fail takes a refund that did not go through out of the sum, and keeps it from being
+// counted later. No order event takes a refund back, so the count stays, and the refund
+// that replaces this one makes no rise. It reports whether it may have been counted.
+func (c *refunds) fail(r *report) (counted bool, err error) {
 	refund := r.refunds[0]
 	if _, known := c.Failed[refund.id]; known {
-		return fsm.ErrIgnore
+		return false, fsm.ErrIgnore
 	}
-	if _, counted := c.Amounts[refund.id]; counted || refund.amount <= c.Counted-c.Sum {
-		return fmt.Errorf("%w: refund %q of %d has failed, and the order may count it already; return the money another way",
-			fsm.ErrConflict, refund.id, refund.amount)
-	}
+	amount, summed := c.Amounts[refund.id]
+	counted = summed || refund.amount <= c.Counted-c.Sum
+	c.Sum = max(c.Sum-amount, 0)
 	if c.Failed == nil {
 		c.Failed = map[string]failedRefund{}
 	}
-	c.Failed[refund.id] = failedRefund{Amount: refund.amount, From: refund.created, Until: r.sent}
-	return nil
+	c.Failed[refund.id] = failedRefund{Amount: refund.amount, From: refund.created, Until: r.sent, Counted: counted}
+	return counted, nil
+}
+
+// unreturned says which refunds the order shows although they failed.
+func (c *refunds) unreturned() error {
+	var list []string
+	for _, id := range slices.Sorted(maps.Keys(c.Failed)) {
+		if failed := c.Failed[id]; failed.Counted {
+			list = append(list, fmt.Sprintf("refund %q of %d has failed", id, failed.Amount))
+		}
+	}
+	return fmt.Errorf("%w: %s, and the order may count it already; return the money again, and discard this letter",
+		fsm.ErrConflict, strings.Join(list, ", "))
 }

@@ -177,7 +177,11 @@ func (s *shop) letters(name string) (errors []string) {
 // no other, and that the order machine has none.
 func (s *shop) wantLetters(texts ...string) {
 	s.T.Helper()
-	got := s.letters("payments")
+	var got []string
+	testenv.Eventually(s.T, "the dead letters", func() bool { // some come by way of a timer
+		got = s.letters("payments")
+		return len(got) >= len(texts)
+	})
 	for _, text := range texts {
 		i := slices.IndexFunc(got, func(letter string) bool { return strings.Contains(letter, text) })
 		if i < 0 {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 )
 
@@ -35,7 +36,32 @@ func readStripe(data []byte) (report, error) {
 	}
 	r, err := read(&object)
 	r.sent = event.Created
+	if err == nil {
+		err = toISOUnits(&r, strings.ToUpper(object.Currency))
+	}
 	return r, err
+}
+
+// toISOUnits converts the amounts of the three currencies in which Stripe's unit is not
+// ISO 4217's minor unit.
+func toISOUnits(r *report, currency string) error {
+	amounts := []*int64{&r.amount, &r.released, &r.total}
+	for i := range r.refunds {
+		amounts = append(amounts, &r.refunds[i].amount)
+	}
+	for _, amount := range amounts {
+		switch hundredths := currency == "ISK" || currency == "UGX"; {
+		case hundredths && *amount%100 != 0:
+			return fmt.Errorf("an amount of %d is not a whole number of %s, which Stripe counts in hundredths", *amount, currency)
+		case hundredths:
+			*amount /= 100
+		case currency == "MGA" && *amount > math.MaxInt64/100:
+			return fmt.Errorf("an amount of %d MGA is above 2^63-1 minor units", *amount)
+		case currency == "MGA":
+			*amount *= 100
+		}
+	}
+	return nil
 }
 
 type stripeEvent struct {
