@@ -127,7 +127,12 @@ func refSecrets(path, list string) (secrets [][]byte, err error) {
 			return nil, fmt.Errorf("--ref-secret-file: %w", err)
 		}
 	}
-	for entry := range strings.FieldsFuncSeq(list, func(r rune) bool { return strings.ContainsRune(",\r\n\ufeff", r) }) {
+	if strings.ContainsRune(list, 0) {
+		return nil, fmt.Errorf("%s is not UTF-8 text; if the file is UTF-16, save it again as UTF-8", source)
+	}
+	// A comment must not become a secret, or take the position of one.
+	list = comment.ReplaceAllString(strings.ReplaceAll(list, "\ufeff", "\n"), "")
+	for entry := range strings.FieldsFuncSeq(list, func(r rune) bool { return strings.ContainsRune(",\r\n", r) }) {
 		switch entry = strings.TrimSpace(entry); {
 		case entry == "":
 		case entry == "-":

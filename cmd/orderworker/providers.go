@@ -30,7 +30,7 @@ var providers = []struct {
 			cfg.Certificates = []string{certificates}
 		}
 		if s.get("PUBLIC_KEY") != "" || s.get("PUBLIC_KEY_ID") != "" {
-			cfg.PublicKeys = map[string]string{s.need("PUBLIC_KEY_ID"): s.need("PUBLIC_KEY")}
+			cfg.PublicKeys = s.keysByID("PUBLIC_KEY", "PUBLIC_KEY_ID")
 		} else if cfg.Certificates == nil {
 			s.missing = append(s.missing, s.prefix+"CERTIFICATE or "+s.prefix+"PUBLIC_KEY")
 		}
@@ -96,6 +96,26 @@ func (s *settings) secrets(name string) []string {
 		s.err = cmp.Or(s.err, fmt.Errorf("%s%s: entry %d is too short to be a secret; a comment begins with #", s.prefix, name, i+1))
 	}
 	return list
+}
+
+var pemBlock = regexp.MustCompile(`(?s)-----BEGIN .*?-----END [A-Z ]+-----`)
+
+// keysByID pairs a list of PEM keys with a list of their ids.
+func (s *settings) keysByID(keysName, idsName string) map[string]string {
+	ids, text := splitList(s.need(idsName)), s.need(keysName)
+	keys := pemBlock.FindAllString(text, -1)
+	if keys == nil {
+		keys = []string{text} // base64 alone, or something that the provider will refuse
+	}
+	if len(ids) > 0 && text != "" && len(ids) != len(keys) {
+		s.err = cmp.Or(s.err, fmt.Errorf("%s%s has %d ids, and %s%s %d keys; give an id for each key, in the same order",
+			s.prefix, idsName, len(ids), s.prefix, keysName, len(keys)))
+	}
+	byID := map[string]string{}
+	for i := range min(len(ids), len(keys)) {
+		byID[ids[i]] = keys[i]
+	}
+	return byID
 }
 
 func (s *settings) get(name string) string {

@@ -63,7 +63,7 @@ func TestShow(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, sqliteURL(t))
 	secrets := filepath.Join(s.dir, "secrets")
-	succeed(t, os.WriteFile(secrets, []byte("\ufeff-\r\nthe secret that seals today\r\n"), 0o600))
+	succeed(t, os.WriteFile(secrets, []byte("\ufeff# oldest first, one a line\r\n-\r\nthe secret that seals today\r\n# rotated on 2026-03-01\r\n"), 0o600))
 	s.start("--ref-secret-file", secrets, "--public-url", "https://shop.example")
 	const id = "A\x1b[2J\u202e\u009b"
 	s.command(strings.ReplaceAll(`
