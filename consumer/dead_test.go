@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/limit"
 	"github.com/onceflow/onceflow/internal/rig"
 	"github.com/onceflow/onceflow/internal/testenv"
@@ -163,6 +164,26 @@ func TestADeadTimerCanBeRedriven(t *testing.T) {
 	r.OK(r.Own().Redrive(t.Context(), letter))
 	r.Settle(w)
 	wantOut(t, r, "a expire")
+}
+
+func TestADiscardedTimerLeavesItsEntity(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Publish(event{"open", "a", 1})
+	startKeyed(r, r.Config(), func(_ context.Context, m *msg, e *total) error {
+		if m.Timer != "" {
+			return consumer.Permanent(errors.New("bug"))
+		}
+		e.SetTimer("remind", 0)
+		e.ExpireAfter(time.Millisecond) // which waits for the timer
+		return nil
+	})
+	letter := r.Letters(1)[0]
+	r.OK(r.Own().Discard(t.Context(), letter))
+	testenv.Eventually(t, "the entity to expire", func() bool {
+		_, err := consumer.Get[int](t.Context(), r.Store, r.Config(), "a")
+		return errors.Is(err, idem.ErrNotFound)
+	})
 }
 
 func TestOlderCodeWaitsForNewer(t *testing.T) {

@@ -175,10 +175,23 @@ func TestUnackedDeliveriesOlderThanTheirTokensStopTheWorker(t *testing.T) {
 	w.Stop()
 	awaitStoreTime(r, time.Now().Add(6*time.Second))
 
-	wantError(t, start(r, cfg, echo).Wait(), "longer than tokens are kept", "onceflow accept-loss test")
+	cfg.Retention = time.Hour // too late for the tokens that are gone
+	wantError(t, start(r, cfg, echo).Wait(), "longer than tokens are kept (2s)", "onceflow accept-loss test")
 	r.OK(registry.Registry{Store: r.Backend(), Consumer: rig.Name}.AcceptLapse(t.Context()))
 	runToEnd(r, cfg)
 	wantOut(t, r, "a")
+}
+
+func TestAPauseLongerThanTheTokensOfUnackedDeliveriesStopsTheWorker(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	cfg := r.Config()
+	cfg.Lease, cfg.Retention = 500*time.Millisecond, 2*time.Second
+	r.Publish(event{ID: "a"})
+	w := start(r, cfg, func(context.Context, *msg) error { return consumer.Snooze(time.Hour) })
+	r.Await(consumer.Snoozed, 1)
+	rig.Must(r.JS.PauseConsumer(t.Context(), "IN", rig.Name, time.Now().Add(time.Hour)))(t)
+	wantError(t, w.Wait(), "has been paused", "onceflow accept-loss test")
 }
 
 func TestAnAckWaitsOutAnOutageAndSparesANamesake(t *testing.T) {

@@ -137,8 +137,8 @@ func TestCallbacksOfEveryProviderPayOneOrder(t *testing.T) {
 		"ONCEFLOW_STANDARD_SECRET=whsec_cmV0aXJpbmc=," + webhooktest.StandardSecret,
 		"ONCEFLOW_WECHATPAY_MCHID=" + webhooktest.Merchant,
 		"ONCEFLOW_WECHATPAY_APIV3_KEY_FILE=" + saveLikeNotepad(t, webhooktest.APIv3Key+"\n"),
-		"ONCEFLOW_WECHATPAY_PUBLIC_KEY_FILE=" + saveLikeNotepad(t, key.PEM()),
-		"ONCEFLOW_WECHATPAY_PUBLIC_KEY_ID=" + webhooktest.KeyID,
+		"ONCEFLOW_WECHATPAY_PUBLIC_KEY_FILE=" + saveLikeNotepad(t, key.PEM()+key.PEM()),
+		"ONCEFLOW_WECHATPAY_PUBLIC_KEY_ID=PUB_KEY_ID_OLD," + webhooktest.KeyID,
 		"ONCEFLOW_ALIPAY_APP_ID=" + webhooktest.App,
 		"ONCEFLOW_ALIPAY_PUBLIC_KEY=" + key.Base64(),
 	}, "--namespace", "east", "--trusted-proxies", "127.0.0.1, 10.0.0.0/8")
@@ -192,7 +192,8 @@ func TestAnOrderDoesNotExpireWhileItsCallbackWaits(t *testing.T) {
 			return regexp.MustCompile(`onceflow_deliveries_total\{` + line).MatchString(metrics)
 		})
 	}
-	awaitMetric(`consumer="orders",outcome="snoozed"} [1-9]`)
+	// Two creations and two expiries would be all, were the timers not set again.
+	awaitMetric(`consumer="orders",outcome="done"} ([5-9]|\d\d)`)
 
 	rig.Must(w.js.ResumeConsumer(t.Context(), "WEBHOOKS", "payments"))(t)
 	w.awaitPaid("")
@@ -237,6 +238,7 @@ func TestCallbackSettingsThatAreRefused(t *testing.T) {
 		"check ONCEFLOW_STANDARD_*":            {"STANDARD_SECRET": "whsec_hush!"},
 		"needs ONCEFLOW_ALIPAY_APP_ID":         {"ALIPAY_PUBLIC_KEY": "hush"},
 		"needs ONCEFLOW_WECHATPAY_CERTIFICATE": {"WECHATPAY_MCHID": "1", "WECHATPAY_APIV3_KEY": "hush-hush"},
+		"an id for each key":                   {"WECHATPAY_PUBLIC_KEY": "hush", "WECHATPAY_PUBLIC_KEY_ID": "a,b"},
 		"ONCEFLOW_WECHATPAY_PUBLIC_KEY_ID":     {"WECHATPAY_PUBLIC_KEY": "hush"},
 	} {
 		if _, err := open(set); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "hush") {

@@ -158,7 +158,7 @@ func (k *Kit) Redrive(l DeadLetter) Result {
 // Discard deletes a dead letter, and lets go of any key that it blocks.
 func (k *Kit) Discard(l DeadLetter) {
 	k.t.Helper()
-	if m := k.takeLetter(l, ownstream.Discard); m.letter.Blocking {
+	if m := k.takeLetter(l, ownstream.Discard); m.letter.InEntity() {
 		k.arrive(m)
 	}
 }

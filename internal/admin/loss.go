@@ -41,11 +41,11 @@ func (c *Consumer) Loss(ctx context.Context) (Loss, error) {
 				"Unacked deliveries and producers' duplicates can therefore take effect a second time.",
 			"Dead letters and the position in the stream are kept.")
 	}
-	idle, err := c.lapse(ctx, source)
+	idle, retention, err := c.lapse(ctx, source)
 	if loss.Lapse = idle > 0; loss.Lapse {
 		loss.Details = append(loss.Details, fmt.Sprintf(
-			"Deliveries were left unacked, and no worker has run for %v, longer than tokens are kept (%v). "+
-				"Those that had been committed will take effect a second time.", idle.Round(time.Second), c.binding.Retention))
+			"Deliveries were left unacked, and no worker has run or the consumer has been paused for %v, longer than tokens are kept (%v). "+
+				"Those that had been committed will take effect a second time.", idle.Round(time.Second), retention))
 		if source != nil && source.NumAckPending > 0 {
 			loss.Details = append(loss.Details, fmt.Sprintf("Unacked: %s of stream %s, between sequences %d and %d.",
 				Count(source.NumAckPending, "message"), source.Stream, source.AckFloor.Stream+1, source.Delivered.Stream))
@@ -82,19 +82,19 @@ func (c *Consumer) storeLost(ctx context.Context) (bool, error) {
 	}
 }
 
-// lapse returns for how long no worker has run, if a worker would refuse to start
-// because of that.
-func (c *Consumer) lapse(ctx context.Context, source *jetstream.ConsumerInfo) (time.Duration, error) {
+// lapse returns for how long no worker has run and for how long tokens were kept, if a
+// worker would refuse to start because of that.
+func (c *Consumer) lapse(ctx context.Context, source *jetstream.ConsumerInfo) (idle, retention time.Duration, err error) {
 	stream, err := c.stream(ctx, c.binding.Stream)
 	if stream == nil {
-		return 0, err
+		return 0, 0, err
 	}
 	if source == nil {
 		source = &jetstream.ConsumerInfo{}
 	}
 	progress, now, err := c.registry.Progress(ctx)
-	if err != nil || !progress.Lapsed(now, stream.Created, source, c.binding.Retention) {
-		return 0, err
+	if err != nil || !progress.Lapsed(now, stream.Created, source) {
+		return 0, 0, err
 	}
-	return now.Sub(progress.Seen), nil
+	return now.Sub(progress.Seen), progress.Retention, nil
 }

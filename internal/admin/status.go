@@ -101,6 +101,8 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 		if w.Full && w.HeldBack > w.InFlight/2 {
 			s.stall("worker_full", "%s has stopped pulling: it is full, and %d of its messages wait for a retry, "+
 				"an unsent emit or a dead letter of their key.", who, w.HeldBack)
+		} else if w.Full && w.InFlight == 0 {
+			s.stall("worker_full", "%s has stopped pulling: it is full of emitted messages that it cannot publish.", who)
 		}
 		if w.AwaitingNewerCode {
 			s.stall("newer_code", "%s runs version %d, and puts off messages that need newer code. Deploy version %d.",
@@ -146,7 +148,7 @@ func (c *Consumer) readFeeds(ctx context.Context, s *Status) error {
 	s.InFlight = min(s.InFlight, unacked)
 	s.Retrying = unacked - s.InFlight
 
-	idle, err := c.lapse(ctx, source)
+	idle, _, err := c.lapse(ctx, source)
 	if idle > 0 {
 		s.stall("lapsed", "Deliveries have been unacked for longer than tokens are kept, and workers refuse to start. "+
 			"Run `onceflow accept-loss %s`.", c.name)

@@ -40,7 +40,7 @@ func (s *session) pull(f *feed) {
 		switch {
 		case n == 0 || s.intake.Err() != nil:
 			return
-		case !s.mayPull():
+		case !s.mayPull(), f == s.source && s.relay.Full():
 			sleep(s.intake, s.tick()/4)
 			continue
 		case f == s.source && s.overdue.Load() > maxOverdue:

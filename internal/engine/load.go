@@ -71,7 +71,8 @@ func (l *load) room(inbox bool) int {
 		if l.inbox.bytes >= maxHeldBytes/4 {
 			return 0
 		}
-		return max(min(maxInbox, limit)-l.inbox.messages, 0)
+		// Messages in resting lanes are no work ahead, and must not keep the others out.
+		return max(min(maxInbox-l.inbox.messages, limit-min(l.inbox.messages, l.active)), 0)
 	}
 	if free := limit - l.active; !l.full() && free >= min(limit/4, maxPull) {
 		return min(free, l.heldLimit()-l.source.messages, maxPull)

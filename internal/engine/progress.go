@@ -40,7 +40,7 @@ func (s *session) reportProgress(ctx context.Context) error {
 	if s.cfg.Ordered && info.NumAckPending > 0 {
 		above = s.lanes.settledAbove(began.Add(-s.retention() / 100))
 	}
-	progress, err := s.registry.Report(ctx, s.streamCreated, info, above...)
+	progress, err := s.registry.Report(ctx, s.streamCreated, info, s.retention(), above...)
 	if err == nil {
 		s.noteProgress(progress, began)
 	}

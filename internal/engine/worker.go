@@ -106,6 +106,7 @@ func (w *worker) describeSelf(self registry.Worker) registry.Worker {
 	if s := w.session.Load(); s != nil {
 		self.OutboxError = handling.Clip(s.relay.Failure(), 512)
 		s.lanes.describe(&self)
+		self.Full = self.Full || s.relay.Full()
 	}
 	return self
 }

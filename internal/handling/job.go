@@ -86,13 +86,20 @@ func (r *Rules) IdentifyInbox(job *Job, meta Meta, kind ownstream.Kind, l *ownst
 	meta = Meta{Consumer: r.Name, Subject: l.Subject, Header: l.Header, Stream: l.Stream, Sequence: l.Sequence, Stored: l.Stored}
 	switch {
 	case kind == ownstream.Discard:
-		*job = Job{Meta: meta, discard: true}
-		job.Meta.Key = l.Key
+		*job = Job{Meta: meta, discard: true, timerID: l.TimerID}
+		job.Meta.Key, job.Meta.Timer = l.Key, l.Timer
 	case l.Timer != "":
 		*job = Job{Meta: meta, timerID: l.TimerID}
 		job.Meta.Key, job.Meta.Timer = l.Key, l.Timer
 	default:
 		r.Identify(job, meta, l.Data)
+		// Under any other key, nothing would be left that could free the blocked one.
+		if l.Blocking && l.Key != "" && job.Meta.Key != l.Key {
+			if job.refusal == nil {
+				job.refusal = fmt.Errorf("the message blocks key %q, but now has key %q; discard this letter, and publish the message again", l.Key, job.Meta.Key)
+			}
+			job.Meta.Key = l.Key
+		}
 	}
 	job.Letter, job.Unblocks, job.Meta.Stamp, job.Meta.Redriven = l.ID, l.Blocking, l.Stamp, true
 	job.unread = job.unread && l.Unread

@@ -166,6 +166,13 @@ func (r *Run) CancelTimer(name string) {
 	r.Entity.CancelTimer(name)
 }
 
+// endTimer takes the job's timer out of the entity, unless it has been replaced.
+func (r *Run) endTimer() {
+	if name := r.Job.Meta.Timer; r.Entity.Timer(name).ID == int64(r.Job.timerID) {
+		r.Entity.CancelTimer(name)
+	}
+}
+
 // ExpireAfter sets when the entity expires; zero or less means never.
 func (r *Run) ExpireAfter(d time.Duration) {
 	r.mu.Lock()

@@ -59,7 +59,8 @@ func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
 	case token.Deaths >= MaxDeaths:
 		return t.bury(run, token, fmt.Errorf("the process died %d times while it handled this message alone", token.Deaths), true)
 	case job.discard, job.timerID != 0 && t.Entity.Timer(job.Meta.Timer).ID != int64(job.timerID):
-		t.keep(run, false) // nothing to handle; the timer was cancelled or replaced
+		run.endTimer()
+		t.keep(run, false) // nothing to handle: it is discarded, or a timer that was cancelled or replaced
 		return finish(token, store.Done, Skipped, nil)
 	}
 
@@ -85,9 +86,7 @@ func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
 		rejected.effects = run.effects
 		return t.refuse(rejected, token, run.rejection, true)
 	}
-	if run.Entity.Timer(job.Meta.Timer).ID == int64(job.timerID) {
-		run.Entity.CancelTimer(job.Meta.Timer) // it has fired
-	}
+	run.endTimer()
 	t.keep(run, t.rules.Handler.Keyed)
 	result := finish(token, store.Done, Done, nil)
 	result.Tx = tx

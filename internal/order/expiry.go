@@ -25,12 +25,12 @@ func (s *Service) ExpireOnlyAfter(payments *consumer.Consumer) {
 	s.rules.callbacks = &upstream{consumer: payments}
 }
 
-func (r *rules) awaitCallbacks(ctx context.Context, e *consumer.Entity[Order]) error {
+func (r *rules) awaitCallbacks(ctx context.Context, e *consumer.Entity[Order]) {
 	if !r.callbacks.keepsUp(ctx) {
-		return consumer.Snooze(2 * beat)
+		e.SetTimer(payWithin, 2*beat) // a snooze would hold back the order's events, if they are ordered
+		return
 	}
 	e.SetTimer(lastCall, beat)
-	return nil
 }
 
 func cancelExpiry(s *step) {
@@ -51,10 +51,13 @@ func (u *upstream) keepsUp(ctx context.Context) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if time.Since(u.asked) > beat {
-		ctx, cancel := context.WithTimeout(ctx, beat/4)
+		ctx, cancel := context.WithTimeout(ctx, beat/2)
 		defer cancel()
 		u.asked = time.Now()
-		u.caughtUp = u.consumer.WaitCaughtUp(ctx) == nil
+		if u.caughtUp = u.consumer.WaitCaughtUp(ctx) == nil; u.caughtUp {
+			stats, err := u.consumer.Stats(ctx)
+			u.caughtUp = err == nil && stats.Overdue == 0
+		}
 	}
 	return u.caughtUp
 }

@@ -97,7 +97,8 @@ func (r *rules) handle(ctx context.Context, m *consumer.Msg[Event], e *consumer.
 	}
 	switch {
 	case m.Timer == payWithin && r.callbacks != nil:
-		return r.awaitCallbacks(ctx, e)
+		r.awaitCallbacks(ctx, e)
+		return nil
 	case m.Timer == lastCall:
 		m.Timer = payWithin
 	}

@@ -67,15 +67,15 @@ func (s *Stream) Redrive(ctx context.Context, l Letter) error {
 	return s.delete(ctx, l)
 }
 
-// Discard deletes a letter from Letters, and lets go of any key that it blocks.
+// Discard deletes a letter from Letters, and tells the workers if its entity refers to it.
 func (s *Stream) Discard(ctx context.Context, l Letter) error {
-	if l.Blocking {
+	if l.InEntity() {
 		if err := s.toInbox(ctx, Discard, l); err != nil {
 			return err
 		}
 	}
-	// The worker needs a blocking letter's parts for the key, and drops them itself.
-	if err := s.delete(ctx, l); err != nil || l.Blocking || l.Parts == 0 {
+	// The worker needs such a letter's parts for the key, and drops them itself.
+	if err := s.delete(ctx, l); err != nil || l.InEntity() || l.Parts == 0 {
 		return err
 	}
 	return s.DropParts(ctx, l.ID)

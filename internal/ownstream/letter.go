@@ -57,6 +57,10 @@ type Letter struct {
 	Seq uint64 `json:"-"` // the letter's own place in the stream, once read from it
 }
 
+// InEntity reports whether the letter's entity waits for it: it is blocked, or still
+// lists the timer, so that a redrive can fire it.
+func (l *Letter) InEntity() bool { return l.Blocking || l.Timer != "" }
+
 // headroom is what a letter or part leaves free for the headers of its message.
 const headroom = 512
 

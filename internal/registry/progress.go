@@ -15,6 +15,8 @@ type Progress struct {
 	durable.Settled
 	Seen    time.Time `json:"seen"`    // by the store's clock
 	Unacked bool      `json:"unacked"` // some deliveries were unacked then
+	// Retention is what tokens were given then, which a later deploy may have raised.
+	Retention time.Duration `json:"retention"`
 }
 
 // SeenSlack covers the time between two reports of a running worker.
@@ -33,29 +35,40 @@ func (r Registry) Resume(ctx context.Context, stream time.Time, info *jetstream.
 	if err != nil {
 		return p, err
 	}
-	if p.Lapsed(now, stream, info, retention) {
-		return p, fmt.Errorf("%w: deliveries were left unacked, and no worker has run for %v, longer than tokens are kept (%v), "+
-			"so some messages may take effect a second time. Check them, then run `onceflow accept-loss %s`",
-			durable.ErrRefused, now.Sub(p.Seen).Round(time.Second), retention, r.Consumer)
+	if p.Lapsed(now, stream, info) {
+		return p, r.refuseLapse(&p, now)
 	}
-	return r.Report(ctx, stream, info)
+	return r.Report(ctx, stream, info, retention)
 }
 
 // Lapsed reports whether Resume would refuse.
-func (p *Progress) Lapsed(now, stream time.Time, info *jetstream.ConsumerInfo, retention time.Duration) bool {
+func (p *Progress) Lapsed(now, stream time.Time, info *jetstream.ConsumerInfo) bool {
 	unacked := info.NumAckPending > 0
 	if !info.Created.Equal(p.Durable) { // the durable consumer that knew is gone
 		unacked = p.Unacked
 	}
-	return unacked && stream.Equal(p.Stream) && now.Sub(p.Seen) > retention+SeenSlack
+	return unacked && stream.Equal(p.Stream) && now.Sub(p.Seen) > p.Retention+SeenSlack
+}
+
+func (r Registry) refuseLapse(p *Progress, now time.Time) error {
+	return fmt.Errorf("%w: deliveries were left unacked, and no worker has run or the consumer has been paused for %v, "+
+		"longer than tokens are kept (%v), so some messages may take effect a second time. Check them, then run `onceflow accept-loss %s`",
+		durable.ErrRefused, now.Sub(p.Seen).Round(time.Second), p.Retention, r.Consumer)
 }
 
 // Report records the durable consumer's state, on the stream created at the given time,
 // and any settled ranges above its ack floor.
-func (r Registry) Report(ctx context.Context, stream time.Time, info *jetstream.ConsumerInfo, above ...durable.Range) (Progress, error) {
+func (r Registry) Report(ctx context.Context, stream time.Time, info *jetstream.ConsumerInfo, retention time.Duration, above ...durable.Range) (Progress, error) {
 	return update(ctx, r, "progress", func(p *Progress, now time.Time) error {
+		// During a pause nothing is redelivered, so for what is unacked no worker is running.
+		held := info.Paused && info.NumAckPending > 0 && stream.Equal(p.Stream)
+		if held && p.Lapsed(now, stream, info) {
+			return r.refuseLapse(p, now)
+		}
 		p.Observe(stream, info, above...)
-		p.Seen, p.Unacked = now, info.NumAckPending > 0
+		if p.Unacked = info.NumAckPending > 0; !held {
+			p.Seen, p.Retention = now, retention
+		}
 		return nil
 	})
 }

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +41,7 @@ func (r *Relay) lookUp(ctx context.Context, parcels []*parcel) {
 			if err != nil {
 				e.err, unsure[e.parcel] = fmt.Errorf("look for it in stream %s: %w", t.info.Config.Name, err), true
 			} else {
-				e.until = searched.Add(t.window() / 2)
+				e.until = searched.Add(cmp.Or(t.window()/2, withoutWindow))
 			}
 		}
 	}
@@ -50,6 +51,10 @@ func (r *Relay) lookUp(ctx context.Context, parcels []*parcel) {
 		}
 	}
 }
+
+// withoutWindow is for how long a search is trusted on a stream that drops no
+// duplicates, as is the default for one with sources.
+const withoutWindow = time.Second
 
 // target is a stream that entries are published to.
 type target struct {

@@ -3,6 +3,7 @@ package relay
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // chain is the unsent entries that one commit has for one key, in order.
@@ -27,6 +28,7 @@ func chainsOf(parcels []*parcel) (chains []*chain) {
 type debts struct {
 	mu     sync.Mutex
 	chains map[string]int
+	stuck  atomic.Int64 // the weight of the parcels that failed their first round
 }
 
 func (d *debts) add(chains []*chain) {
@@ -61,17 +63,23 @@ func (r *Relay) Owes(key string) bool {
 	return r.debts.chains[key] > 0
 }
 
-// deliverInOrder tries until the parcels are sent or the relay closes. It calls
-// tried after the first round, so that a stuck key takes no room from others.
-func (r *Relay) deliverInOrder(parcels []*parcel, chains []*chain, tried func()) {
-	for tried = sync.OnceFunc(tried); ; {
-		chains = r.round(chains)
-		left, wait := r.settle(parcels)
-		if tried(); len(left) == 0 || !sleep(r.closing, wait) {
-			return
-		}
-		parcels = left
+// Full reports whether an ordered relay keeps so much that it could not send, that the
+// worker must take no more messages.
+func (r *Relay) Full() bool { return r.debts.stuck.Load() >= maxStuckWeight }
+
+// deliverInOrder tries until the parcels are sent or the relay closes. Their weight is
+// released after the first round, so that a stuck key takes no room from others.
+func (r *Relay) deliverInOrder(parcels []*parcel, chains []*chain, weight int64) {
+	chains = r.round(chains)
+	parcels, wait := r.settle(parcels)
+	kept := weigh(parcels)
+	r.debts.stuck.Add(kept)
+	defer r.debts.stuck.Add(-kept)
+	r.weight.Release(weight)
+	for len(parcels) > 0 && sleep(r.closing, wait) {
 		r.lookUp(r.ctx, parcels)
+		chains = r.round(chains)
+		parcels, wait = r.settle(parcels)
 	}
 }
 

@@ -37,10 +37,11 @@ type Config struct {
 }
 
 // What the relay has in the air is bounded by bytes, with each entry counting as
-// entryWeight more.
+// entryWeight more. So is what an ordered relay keeps to try again.
 const (
-	maxWeight   = 32 << 20
-	entryWeight = 2 << 10
+	maxWeight      = 32 << 20
+	maxStuckWeight = 64 << 20
+	entryWeight    = 2 << 10
 )
 
 // Relay publishes one worker's share of a consumer's outbox.
@@ -148,20 +149,14 @@ func (r *Relay) start(ctx context.Context, parcels []*parcel) error {
 	if len(parcels) == 0 {
 		return nil
 	}
-	weight := int64(0)
-	for _, p := range parcels {
-		for i := range p.entries {
-			weight += int64(entryWeight + len(p.entries[i].Data))
-		}
-	}
-	weight = min(weight, maxWeight)
+	weight := min(weigh(parcels), maxWeight)
 	if err := r.weight.Acquire(ctx, weight); err != nil {
 		return err
 	}
 	if r.Paid != nil {
 		chains := chainsOf(parcels)
 		r.debts.add(chains)
-		r.sending.Go(func() { r.deliverInOrder(parcels, chains, func() { r.weight.Release(weight) }) })
+		r.sending.Go(func() { r.deliverInOrder(parcels, chains, weight) })
 		return nil
 	}
 	flight := r.publisher.publish(unsent(parcels))
@@ -171,6 +166,15 @@ func (r *Relay) start(ctx context.Context, parcels []*parcel) error {
 		r.settle(parcels)
 	})
 	return nil
+}
+
+func weigh(parcels []*parcel) (weight int64) {
+	for _, p := range parcels {
+		for i := range p.entries {
+			weight += int64(entryWeight + len(p.entries[i].Data))
+		}
+	}
+	return weight
 }
 
 // settle clears the parcels that are sent. It stores what is left of the others,
