@@ -183,6 +183,26 @@ func Stalled(info *jetstream.ConsumerInfo) bool {
 	return info.NumPending > 0 && info.Config.MaxAckPending > 0 && info.NumAckPending >= info.Config.MaxAckPending
 }
 
+// Recount corrects an info that says nothing is pending although the stream, as last
+// read, has a message for the consumer. The server says so for a moment after it has
+// created a consumer or moved its leader, and that must not pass for having caught up.
+func Recount(ctx context.Context, stream jetstream.Stream, info *jetstream.ConsumerInfo) error {
+	last := stream.CachedInfo().State.LastSeq
+	if info.NumPending > 0 || info.Delivered.Stream >= last {
+		return nil
+	}
+	for _, filter := range Filter(info.Config) {
+		switch next, err := stream.GetMsg(ctx, info.Delivered.Stream+1, jetstream.WithGetMsgSubject(filter)); {
+		case errors.Is(err, jetstream.ErrMsgNotFound):
+		case err != nil:
+			return fmt.Errorf("look for an undelivered message in stream %s: %w", info.Stream, err)
+		case next.Sequence <= last:
+			info.NumPending++
+		}
+	}
+	return nil
+}
+
 // Delivered reports whether every message up to seq has been delivered. The
 // stream's last messages may lie outside the consumer's filter.
 func Delivered(info *jetstream.ConsumerInfo, seq uint64) bool {

@@ -69,7 +69,10 @@ func (e *Engine) WaitCaughtUp(ctx context.Context) error {
 		}
 		if err == nil {
 			var c jetstream.Consumer // it may not have been created yet
-			if c, err = stream.Consumer(ctx, e.cfg.Source.Name); err == nil && durable.Acked(c.CachedInfo(), stream.CachedInfo().State.LastSeq) {
+			if c, err = stream.Consumer(ctx, e.cfg.Source.Name); err == nil {
+				err = durable.Recount(ctx, stream, c.CachedInfo())
+			}
+			if err == nil && durable.Acked(c.CachedInfo(), stream.CachedInfo().State.LastSeq) {
 				return nil
 			}
 		}

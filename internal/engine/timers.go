@@ -24,7 +24,7 @@ type timers struct {
 }
 
 func newTimers(s *session) *timers {
-	return &timers{session: s, horizon: durable.Horizon{Patience: handling.TimerPatience * max(s.cfg.Lease, s.source.config.AckWait)}}
+	return &timers{session: s, horizon: durable.Horizon{Patience: handling.TimerPatience * max(s.cfg.Lease, s.source.opened.Config.AckWait)}}
 }
 
 func (t *timers) fire(ctx context.Context) error {
@@ -63,6 +63,9 @@ func (t *timers) advance(ctx context.Context, now time.Time) (time.Time, error) 
 		return time.Time{}, err
 	}
 	info, err := t.source.info(ctx, t.js)
+	if err == nil {
+		err = durable.Recount(ctx, stream, info)
+	}
 	if err != nil || info.Paused {
 		t.horizon.Interrupt()
 		return time.Time{}, err
