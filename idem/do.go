@@ -21,10 +21,12 @@ var (
 	ErrBusy = once.ErrBusy
 	// ErrMismatch means that the id is done or running with another fingerprint.
 	ErrMismatch = once.ErrMismatch
-	// ErrNotFound means that the store does not hold what was asked for: an entity,
-	// from consumer.Get, consumer.KeyOf or fsm.Get, or from Redeem a one-time token
-	// that was never issued in its scope or expired before it was used.
+	// ErrNotFound means that the store does not hold the entity that consumer.Get,
+	// consumer.KeyOf or fsm.Get was asked for.
 	ErrNotFound = errors.New("idem: not found")
+	// ErrNoToken means that the one-time token given to Redeem was never issued in its
+	// scope, or expired before it was used.
+	ErrNoToken = errors.New("idem: the token is unknown or has expired")
 	// ErrNotStored comes with the result of a function that succeeded, when its
 	// lease was taken over or the store stayed away for 30 seconds. What it did
 	// stands, and the id may run again.
@@ -43,7 +45,7 @@ type Request struct {
 	// a client chooses it, add who the client is.
 	ID string
 	// Fingerprint is what the request says, such as its body; only a hash is
-	// stored. Without one, any request with the id gets the result.
+	// stored. Having none matches only requests that have none.
 	Fingerprint []byte
 	// Retention is how long the result is kept. After that the id can run again.
 	// It defaults to 7 days.

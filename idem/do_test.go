@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/idem/redisstore"
 	"github.com/onceflow/onceflow/internal/store"
 	"github.com/onceflow/onceflow/internal/testenv"
 )
@@ -244,6 +245,19 @@ func doKeepsScopesApart(t *testing.T, s *idem.Store) {
 			t.Errorf("in the store's scope %q: %+v", scope, got)
 		}
 	}
+}
+
+func TestASlowClaimIsRenewedBeforeTheFunctionRuns(t *testing.T) {
+	t.Parallel()
+	s, faults := withFaults(must(redisstore.New(t.Context(), testenv.Redis(t, testenv.Redis7).Client(t), redisstore.Config{})))
+	const lease = 4 * time.Second
+	faults.afterClaim = func() { <-time.After(lease) }
+	expect(t, "ran", nil)(idem.Do(t.Context(), s, idem.Request{Scope: "s", ID: "1", Lease: lease}, func(ctx context.Context) (string, error) {
+		if faults.renewals.Load() == 0 {
+			return "", errBroken
+		}
+		return "ran", ctx.Err()
+	}))
 }
 
 func TestBadRequestsNameTheirField(t *testing.T) {

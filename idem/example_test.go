@@ -102,7 +102,7 @@ func ExampleRedeem() {
 	// Output:
 	// 1 <nil>
 	// 1 <nil>
-	// 0 idem: not found: the token is unknown or has expired
+	// 0 idem: the token is unknown or has expired
 }
 
 func ExampleNewGenerator() {

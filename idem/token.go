@@ -15,8 +15,6 @@ import (
 // ttl. The other is the run that redeemed it, and lives at least as long again, or
 // the token could be redeemed twice.
 
-var errNoToken = fmt.Errorf("%w: the token is unknown or has expired", ErrNotFound)
-
 // Issue returns a new one-time token, which Redeem accepts in the same scope for
 // ttl. It has 128 or more random bits, in capital letters and digits. To tie a
 // token to a user, put the user's id in the scope.
@@ -44,7 +42,7 @@ func Issue(ctx context.Context, s *Store, scope string, ttl time.Duration) (stri
 // token, one runs fn and the rest get its result, also after the token's ttl. If
 // fn fails, the token is still good, so a form can be corrected and sent again.
 //
-// A token that is unknown, or expired unused, is ErrNotFound. One that was used
+// A token that is unknown, or expired unused, is ErrNoToken. One that was used
 // with another fingerprint is ErrMismatch.
 func Redeem[R any](ctx context.Context, s *Store, req Request, fn func(context.Context) (R, error)) (R, error) {
 	call := req.call(once.Redeemed)
@@ -70,17 +68,17 @@ func Redeem[R any](ctx context.Context, s *Store, req Request, fn func(context.C
 // known refuses, by reading alone, a token that is neither good nor used.
 func known(ctx context.Context, backend store.Backend, call once.Call) error {
 	_, err := issued(ctx, backend, call)
-	if !errors.Is(err, ErrNotFound) {
+	if !errors.Is(err, ErrNoToken) {
 		return err
 	}
 	used, err := once.Read(ctx, backend, call)
 	if err == nil && (used == nil || used.State == store.Released) {
-		return errNoToken
+		return ErrNoToken
 	}
 	return err
 }
 
-// issued returns the ttl of a token that has not expired, or ErrNotFound.
+// issued returns the ttl of a token that has not expired, or ErrNoToken.
 func issued(ctx context.Context, backend store.Backend, call once.Call) (time.Duration, error) {
 	call.Kind = once.Issued
 	token, err := once.Read(ctx, backend, call)
@@ -88,7 +86,7 @@ func issued(ctx context.Context, backend store.Backend, call once.Call) (time.Du
 		return 0, err
 	}
 	if token == nil || token.State != store.Done {
-		return 0, errNoToken
+		return 0, ErrNoToken
 	}
 	ttl, err := time.ParseDuration(string(token.Result))
 	if err != nil {

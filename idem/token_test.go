@@ -20,7 +20,7 @@ func issue(t *testing.T, s *idem.Store, ttl time.Duration) idem.Request {
 func waitForExpiry(t *testing.T, s *idem.Store, req idem.Request) {
 	testenv.Eventually(t, "the token to expire", func() bool {
 		_, err := idem.Redeem(t.Context(), s, req, broken)
-		return errors.Is(err, idem.ErrNotFound)
+		return errors.Is(err, idem.ErrNoToken)
 	})
 }
 
@@ -41,7 +41,7 @@ func TestOneTimeTokensAndSecrets(t *testing.T) {
 			watched, f := withFaults(s)
 			elsewhere := must(idem.Issue(t.Context(), s, "another scope", time.Hour))
 			for _, id := range []string{"", "made up", elsewhere, strings.ToLower(issue(t, s, time.Hour).ID)} {
-				expect(t, "", idem.ErrNotFound)(idem.Redeem(t.Context(), watched, idem.Request{Scope: t.Name(), ID: id}, give("never")))
+				expect(t, "", idem.ErrNoToken)(idem.Redeem(t.Context(), watched, idem.Request{Scope: t.Name(), ID: id}, give("never")))
 			}
 			if f.claims.Load() != 0 {
 				t.Errorf("%d claims", f.claims.Load())
@@ -71,7 +71,7 @@ func TestOneTimeTokensAndSecrets(t *testing.T) {
 			req, later := issue(t, s, ttl), issue(t, s, ttl)
 			slow, f := withFaults(s)
 			f.afterClaim = func() { waitForExpiry(t, s, later) }
-			expect(t, "", idem.ErrNotFound)(idem.Redeem(t.Context(), slow, req, give("never")))
+			expect(t, "", idem.ErrNoToken)(idem.Redeem(t.Context(), slow, req, give("never")))
 		},
 		"racing callers agree on a secret": func(t *testing.T, s *idem.Store) {
 			secrets := make([]string, 16)

@@ -79,7 +79,7 @@ func (s *shop) buy(w http.ResponseWriter, r *http.Request) {
 		show(w, http.StatusUnprocessableEntity, page{Title: "Checkout", Text: "Choose from 1 to 10 bags.", Form: true, Quantity: quantity})
 	case errors.Is(err, idem.ErrMismatch):
 		show(w, http.StatusConflict, page{Title: "Already ordered", Text: "This form was sent before, with another quantity. No second order was placed."})
-	case errors.Is(err, idem.ErrNotFound):
+	case errors.Is(err, idem.ErrNoToken):
 		show(w, http.StatusGone, page{Title: "This form has expired", Text: "No new order was placed."})
 	default:
 		fail(w, err)

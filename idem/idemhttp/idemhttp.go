@@ -114,7 +114,7 @@ func (c Config) validate() error {
 }
 
 func (c Config) call() once.Call {
-	return once.Call{Kind: once.HTTP, Scope: c.Scope, Lease: c.Lease, Retention: c.Retention, NoWait: true}
+	return once.Call{Kind: once.HTTP, Scope: c.Scope, Lease: c.Lease, Retention: c.Retention, NoWait: true, Bounded: true}
 }
 
 type middleware struct {
@@ -154,7 +154,11 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	call := m.cfg.call()
 	call.ID = key + "\x00" + caller // a key has no NUL
-	content := sha256.Sum256(m.cfg.Fingerprint(withBody(r.Context(), r, body), body))
+	said := body
+	if len(body) == 0 { // outer middleware, or Caller, may have read it as a form
+		said = []byte(r.PostForm.Encode())
+	}
+	content := sha256.Sum256(m.cfg.Fingerprint(withBody(r.Context(), r, said), said))
 	call.Fingerprint = fmt.Appendf(content[:], "%s %s", r.Method, r.URL.RequestURI())
 	m.serveOnce(w, r, call, body)
 }

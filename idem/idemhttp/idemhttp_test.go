@@ -270,6 +270,31 @@ func TestNoHandlerRunsWithoutTheStore(t *testing.T) {
 	a.ran(0)
 }
 
+func TestARequestDoesNotWaitForEverForTheStore(t *testing.T) {
+	db := testenv.SQLite(t).Open(t)
+	a := serve(t, must(sqlstore.New(t.Context(), db, sqlstore.Config{})), idemhttp.Config{Lease: time.Second}, echo)
+	db.SetMaxOpenConns(1)
+	defer must(db.Conn(t.Context())).Close()
+	a.post("k", "x").isProblem(http.StatusServiceUnavailable, "same Idempotency-Key")
+	a.ran(0)
+}
+
+func TestAFormThatWasReadEarlierStillCounts(t *testing.T) {
+	cfg := idemhttp.Config{Caller: func(r *http.Request) string { return r.FormValue("user") }}
+	handler := must(idemhttp.New(newRedis(t), cfg))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }))
+	for _, c := range []struct {
+		form   string
+		status int
+	}{{"amount=10", http.StatusOK}, {"amount=10", http.StatusOK}, {"amount=99", http.StatusUnprocessableEntity}} {
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/pay", strings.NewReader("user=u&"+c.form))
+		r.Header = http.Header{"Content-Type": {"application/x-www-form-urlencoded"}, "Idempotency-Key": {"k"}}
+		w := httptest.NewRecorder()
+		if handler.ServeHTTP(w, r); w.Code != c.status {
+			t.Errorf("%s: status %d, want %d", c.form, w.Code, c.status)
+		}
+	}
+}
+
 // silent is a real store that hears of no renewal.
 type silent struct{ store.Backend }
 

@@ -22,6 +22,14 @@ func (r *run) execute(ctx context.Context, fn Func) ([]byte, error) {
 	// The caller's leaving is fn's business. It stops neither renewal nor commit.
 	detached := context.WithoutCancel(ctx)
 
+	// A claim that waited for a lock or a connection leaves little of the lease as far as
+	// this caller can tell. If this renewal fails, the next comes in time or ends fn.
+	if asked := time.Now(); asked.Sub(r.asked) > r.Lease/4 {
+		if lost, err := r.renewOnce(ctx); err == nil && !lost {
+			r.asked = asked
+		}
+	}
+
 	slot := &store.TxSlot{Backend: r.backend}
 	ctx = context.WithValue(ctx, store.TxSlotKey{}, slot)
 	ctx, lose := context.WithCancelCause(context.WithValue(ctx, running{r.backend, r.id}, true))
@@ -74,15 +82,11 @@ func (r *run) renew(ctx context.Context, lose context.CancelCauseFunc) {
 	expiry := time.AfterFunc(r.Lease-time.Since(r.asked), func() { lose(errLeaseLost) })
 	defer expiry.Stop()
 	for pause := r.Lease / 4; sleep(ctx, pause); {
-		held := []store.Held{{Fence: r.fence, Tokens: []store.TokenID{r.id}}}
 		asked := time.Now()
-		call, cancel := context.WithTimeout(ctx, r.Lease/2)
-		err := r.backend.Renew(call, r.scope(), r.Lease, held)
-		cancel()
-		switch {
+		switch lost, err := r.renewOnce(ctx); {
 		case err != nil:
 			pause = r.Lease / 16
-		case held[0].Lost:
+		case lost:
 			lose(errLeaseLost)
 			return
 		default:
@@ -90,6 +94,14 @@ func (r *run) renew(ctx context.Context, lose context.CancelCauseFunc) {
 			pause = r.Lease / 4
 		}
 	}
+}
+
+func (r *run) renewOnce(ctx context.Context) (lost bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, r.Lease/2)
+	defer cancel()
+	held := []store.Held{{Fence: r.fence, Tokens: []store.TokenID{r.id}}}
+	err = r.backend.Renew(ctx, r.scope(), r.Lease, held)
+	return held[0].Lost, err
 }
 
 // release frees the id. The token goes too, so that a request that failed may be

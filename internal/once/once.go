@@ -58,6 +58,9 @@ type Call struct {
 	Fingerprint      []byte
 	Lease, Retention time.Duration
 	NoWait           bool
+	// Bounded gives up on a claim after the lease or five seconds, whichever is longer,
+	// for a caller whose context does not end.
+	Bounded bool
 }
 
 // Validate checks all but the id. An error names the field as one of owner's.
@@ -151,6 +154,11 @@ type run struct {
 func (r *run) claim(ctx context.Context) (store.ClaimToken, error) {
 	if err := ctx.Err(); err != nil {
 		return store.ClaimToken{}, err
+	}
+	if r.Bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(r.Lease, 5*time.Second))
+		defer cancel()
 	}
 	r.fence = store.Nonce()
 	for try := 1; ; try++ {
