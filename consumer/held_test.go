@@ -54,6 +54,29 @@ func TestAnOrderedWorkerStopsPullingWhileItsEmitsPileUp(t *testing.T) {
 	r.Settle(w)
 }
 
+func TestEmitsThatWerePublishedDoNotCountAsPiledUp(t *testing.T) {
+	r, _ := rig.OnRedis(t)
+	cfg := r.Config()
+	cfg.Ordered = true
+	values, _ := events(12, 12)
+	w := startKeyed(r, cfg, func(_ context.Context, m *msg, _ *total) error {
+		for range 8 {
+			if err := m.Emit("out.x", make([]byte, 1e6)); err != nil {
+				return err
+			}
+		}
+		return m.Emit("late.x", []byte{})
+	})
+	for i, value := range values {
+		r.Publish(value)
+		testenv.Eventually(t, "the emits that have a stream", func() bool {
+			return int(rig.Must(r.JS.Stream(t.Context(), "OUT"))(t).CachedInfo().State.Msgs) == 8*(i+1)
+		})
+	}
+	r.CreateStream(jetstream.StreamConfig{Name: "LATE", Subjects: []string{"late.>"}})
+	r.Settle(w)
+}
+
 func TestFailingTimersHoldBackOnlyTheirKeys(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)

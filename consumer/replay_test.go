@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -192,6 +193,41 @@ func TestAPauseLongerThanTheTokensOfUnackedDeliveriesStopsTheWorker(t *testing.T
 	r.Await(consumer.Snoozed, 1)
 	rig.Must(r.JS.PauseConsumer(t.Context(), "IN", rig.Name, time.Now().Add(time.Hour)))(t)
 	wantError(t, w.Wait(), "has been paused", "onceflow accept-loss test")
+}
+
+func TestAnUnackedRedriveOlderThanItsTokenStopsTheWorker(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	cfg := r.Config()
+	cfg.Lease, cfg.Retention = 500*time.Millisecond, 2*time.Second
+	r.Publish(event{ID: "a"})
+	w := start(r, cfg, func(_ context.Context, m *msg) error {
+		if m.Redriven {
+			return consumer.Snooze(time.Hour)
+		}
+		return consumer.Permanent(errors.New("bug"))
+	})
+	letter := r.Letters(1)[0]
+	r.Settle(w)
+	r.OK(r.Own().Redrive(t.Context(), letter))
+	r.Await(consumer.Snoozed, 1)
+	w.Stop()
+	awaitStoreTime(r, time.Now().Add(6*time.Second))
+	wantError(t, start(r, cfg, echo).Wait(), "onceflow accept-loss test")
+}
+
+func TestARewindDuringAPauseDoesNotHideALapse(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	cfg := r.Config()
+	cfg.Ordered, cfg.Lease, cfg.Retention = true, 2*time.Second, time.Second
+	snooze := func(context.Context, *msg) error { return consumer.Snooze(time.Hour) }
+	r.Publish(event{ID: "a"})
+	w := start(r, cfg, snooze)
+	r.Await(consumer.Snoozed, 1)
+	rig.Must(r.JS.PauseConsumer(t.Context(), "IN", rig.Name, time.Now().Add(time.Hour)))(t)
+	w.Stop()
+	wantError(t, start(r, cfg, snooze).Wait(), "has been paused")
 }
 
 func TestAnAckWaitsOutAnOutageAndSparesANamesake(t *testing.T) {

@@ -157,6 +157,7 @@ func TestARedriveInterruptedBeforeItsDeleteCanBeRepeated(t *testing.T) {
 				_, err := c.own.Fill(t.Context(), stored)
 				return padding == 0 || errors.Is(err, ownstream.ErrPartsGone)
 			})
+			r.Settle(w) // until the outbox is cleared, the parts look as if they were still to come
 
 			rig.Must(c.Redrive(t.Context(), rig.Must(c.Letters(t.Context(), Filter{}))(t), Pace{}))(t)
 			if r.Settle(w); len(r.Letters(0)) != 0 || !slices.Equal(r.Out(), []string{"once"}) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/onceflow/onceflow/internal/registry"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
@@ -92,8 +93,12 @@ func (c *Consumer) lapse(ctx context.Context, source *jetstream.ConsumerInfo) (i
 	if source == nil {
 		source = &jetstream.ConsumerInfo{}
 	}
+	inbox, err := c.inbox(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
 	progress, now, err := c.registry.Progress(ctx)
-	if err != nil || !progress.Lapsed(now, stream.Created, source) {
+	if err != nil || !progress.Lapsed(now, stream.Created, registry.WithInbox(source, inbox)) {
 		return 0, 0, err
 	}
 	return now.Sub(progress.Seen), progress.Retention, nil

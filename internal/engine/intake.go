@@ -101,7 +101,7 @@ type intake struct {
 // takes messages until it expires.
 func (in *intake) fetch(n int) error {
 	expiry, bytes := in.tick(), max(pullBytes, in.MaxPayload()+8<<10)
-	limits := &in.feed.config // zero for none
+	limits := &in.feed.opened.Config // zero for none
 	if limits.MaxRequestExpires > 0 {
 		expiry = min(expiry, limits.MaxRequestExpires)
 	}

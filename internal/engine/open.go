@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -62,7 +61,7 @@ func (s *session) bind(ctx context.Context) error {
 	}
 	s.stream, s.streamCreated = source, source.CachedInfo().Created
 
-	for _, step := range []func(context.Context) error{s.bindStore, s.bindSource, s.bindInbox} {
+	for _, step := range []func(context.Context) error{s.bindStore, s.bindSource, s.bindInbox, s.resume} {
 		err := step(ctx)
 		if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.Code == http.StatusBadRequest && !transient(api) {
 			return fmt.Errorf("%w: %w", durable.ErrRefused, err)
@@ -156,12 +155,6 @@ func (s *session) bindSource(ctx context.Context) error {
 	if !again.CachedInfo().Created.Equal(s.streamCreated) {
 		return errors.New("the stream was recreated just now")
 	}
-	progress, err := s.registry.Resume(ctx, s.streamCreated, consumer.CachedInfo(), s.retention())
-	if err != nil {
-		return err
-	}
-	s.noteProgress(progress, time.Now())
-
 	if !s.opened {
 		for _, f := range durable.Inspect(consumer.CachedInfo().Config) {
 			s.cfg.Logger.Warn("the durable consumer has a risky setting", "setting", f.Setting, "risk", f.Risk, "fix", f.Fix)
@@ -188,13 +181,12 @@ func (s *session) bindInbox(ctx context.Context) error {
 
 // feed is a durable consumer that a session pulls from.
 type feed struct {
-	spec    durable.Spec
-	config  jetstream.ConsumerConfig
-	created time.Time
+	spec   durable.Spec
+	opened *jetstream.ConsumerInfo // as the session found it
 }
 
 func newFeed(spec durable.Spec, c jetstream.Consumer) *feed {
-	return &feed{spec: spec, config: c.CachedInfo().Config, created: c.CachedInfo().Created}
+	return &feed{spec: spec, opened: c.CachedInfo()}
 }
 
 // errGone ends a session whose acks would now mean other messages.
@@ -209,7 +201,7 @@ func (f *feed) info(ctx context.Context, js jetstream.JetStream) (*jetstream.Con
 		return nil, errGone
 	case err != nil:
 		return nil, err
-	case !c.CachedInfo().Created.Equal(f.created):
+	case !c.CachedInfo().Created.Equal(f.opened.Created):
 		return nil, errGone
 	}
 	return c.CachedInfo(), nil

@@ -12,7 +12,7 @@ import (
 )
 
 func (s *session) retention() time.Duration {
-	return max(s.cfg.Retention, handling.MinRetention*max(s.cfg.Lease, s.source.config.AckWait))
+	return max(s.cfg.Retention, handling.MinRetention*max(s.cfg.Lease, s.source.opened.Config.AckWait))
 }
 
 // errLapsed leaves it to the next session to judge whether it is safe to go on.
@@ -25,6 +25,15 @@ func (s *session) checkLapse() error {
 		return errLapsed
 	}
 	return nil
+}
+
+// resume learns the settled range, unless tokens that are still needed may have expired.
+func (s *session) resume(ctx context.Context) error {
+	progress, err := s.registry.Resume(ctx, s.streamCreated, registry.WithInbox(s.source.opened, s.inbox.opened), s.retention())
+	if err == nil {
+		s.noteProgress(progress, time.Now())
+	}
+	return err
 }
 
 // reportProgress adds to the settled range, and records that a worker is running.
@@ -40,7 +49,7 @@ func (s *session) reportProgress(ctx context.Context) error {
 	if s.cfg.Ordered && info.NumAckPending > 0 {
 		above = s.lanes.settledAbove(began.Add(-s.retention() / 100))
 	}
-	progress, err := s.registry.Report(ctx, s.streamCreated, info, s.retention(), above...)
+	progress, err := s.registry.Report(ctx, s.streamCreated, registry.WithInbox(info, s.inboxInfo.Load()), s.retention(), above...)
 	if err == nil {
 		s.noteProgress(progress, began)
 	}

@@ -70,4 +70,4 @@ func (s *session) renewDeliveries(context.Context) error {
 }
 
 // ackWait is the shortest ack deadline, which an adopted durable consumer may set.
-func (s *session) ackWait() time.Duration { return min(s.cfg.Lease, s.source.config.AckWait) }
+func (s *session) ackWait() time.Duration { return min(s.cfg.Lease, s.source.opened.Config.AckWait) }

@@ -44,6 +44,7 @@ type session struct {
 
 	settled    atomic.Pointer[durable.Settled]
 	sourceInfo atomic.Pointer[jetstream.ConsumerInfo]
+	inboxInfo  atomic.Pointer[jetstream.ConsumerInfo]
 	overdue    atomic.Int64
 	acks       ackGate
 	ownedUntil moment

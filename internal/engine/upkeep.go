@@ -61,12 +61,14 @@ func (s *session) watch(ctx context.Context) error {
 	defer cancel()
 	began := time.Now()
 	info, err := s.source.info(ctx, s.js)
-	if err == nil {
-		_, err = s.inbox.info(ctx, s.js)
-	}
 	if err != nil {
 		return err
 	}
+	inbox, err := s.inbox.info(ctx, s.js)
+	if err != nil {
+		return err
+	}
+	s.inboxInfo.Store(inbox)
 	s.maxPayload.Store(s.js.Conn().MaxPayload())
 	if last := s.sourceInfo.Swap(info); durable.Stalled(info) && (last == nil || !durable.Stalled(last)) {
 		s.cfg.Logger.Warn("the durable consumer's MaxAckPending is reached, so no new messages are delivered",

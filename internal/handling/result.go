@@ -29,6 +29,9 @@ const (
 	minSnooze     = time.Millisecond
 	newerCodeWait = 2 * time.Second
 	interruptWait = 10 * time.Millisecond
+	// parkingReprieve is when the deadline of parked events comes again, once its dead
+	// letter has been discarded.
+	parkingReprieve = 24 * time.Hour
 )
 
 // Outcome is what became of a message. Those that consumer.Outcome names have

@@ -166,11 +166,13 @@ func (r *Run) CancelTimer(name string) {
 	r.Entity.CancelTimer(name)
 }
 
-// endTimer takes the job's timer out of the entity, unless it has been replaced.
-func (r *Run) endTimer() {
-	if name := r.Job.Meta.Timer; r.Entity.Timer(name).ID == int64(r.Job.timerID) {
-		r.Entity.CancelTimer(name)
+// endTimer takes the job's timer out of the entity, and reports whether it was still set.
+func (r *Run) endTimer() bool {
+	set := r.Job.timerID != 0 && r.Entity.Timer(r.Job.Meta.Timer).ID == int64(r.Job.timerID)
+	if set {
+		r.Entity.CancelTimer(r.Job.Meta.Timer)
 	}
+	return set
 }
 
 // ExpireAfter sets when the entity expires; zero or less means never.

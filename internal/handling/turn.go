@@ -54,12 +54,18 @@ func (t *Turn) Play(ctx context.Context, job *Job, token store.Token) Result {
 		job.Meta.Attempt = 0
 		// A reused id does not hold back its key: the id's first message was handled.
 		return t.refuse(run, token, job.refusal, job.unread || job.Unblocks)
-	case t.damage != nil:
+	case t.damage != nil && !job.discard:
 		return t.bury(run, token, t.damage, false)
 	case token.Deaths >= MaxDeaths:
 		return t.bury(run, token, fmt.Errorf("the process died %d times while it handled this message alone", token.Deaths), true)
 	case job.discard, job.timerID != 0 && t.Entity.Timer(job.Meta.Timer).ID != int64(job.timerID):
-		run.endTimer()
+		if run.endTimer() && job.Meta.Timer == envelope.ParkingTimer {
+			// The letter does not hold the parked events, which must not go with it.
+			run.SetTimerAt(envelope.ParkingTimer, job.Meta.Now.Add(parkingReprieve))
+		}
+		if run.failure != nil {
+			return interrupt(token, run.failure)
+		}
 		t.keep(run, false) // nothing to handle: it is discarded, or a timer that was cancelled or replaced
 		return finish(token, store.Done, Skipped, nil)
 	}

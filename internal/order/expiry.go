@@ -14,8 +14,8 @@ import (
 // and stands in for it.
 const (
 	lastCall = "pay-within-last-call"
-	// beat is how long an answer about the callbacks is good for, and how long lastCall
-	// gives those that came meanwhile.
+	// beat is how long lastCall gives the callbacks' events to reach the stream, and how
+	// long a consumer that is behind is left alone.
 	beat = time.Second
 )
 
@@ -38,7 +38,7 @@ func cancelExpiry(s *step) {
 	s.Entity.CancelTimer(lastCall)
 }
 
-// upstream asks about a consumer once a beat, however many orders are due.
+// upstream asks about a consumer once for all the orders that are waiting to know.
 type upstream struct {
 	consumer *consumer.Consumer
 
@@ -48,9 +48,11 @@ type upstream struct {
 }
 
 func (u *upstream) keepsUp(ctx context.Context) bool {
+	due := time.Now()
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if time.Since(u.asked) > beat {
+	// A yes from before the order was due says nothing of its callback.
+	if u.asked.Before(due) && (u.caughtUp || time.Since(u.asked) > beat) {
 		ctx, cancel := context.WithTimeout(ctx, beat/2)
 		defer cancel()
 		u.asked = time.Now()

@@ -15,6 +15,8 @@ type Progress struct {
 	durable.Settled
 	Seen    time.Time `json:"seen"`    // by the store's clock
 	Unacked bool      `json:"unacked"` // some deliveries were unacked then
+	// Delivered is the highest sequence that the durable consumer has delivered.
+	Delivered uint64 `json:"delivered"`
 	// Retention is what tokens were given then, which a later deploy may have raised.
 	Retention time.Duration `json:"retention"`
 }
@@ -43,11 +45,27 @@ func (r Registry) Resume(ctx context.Context, stream time.Time, info *jetstream.
 
 // Lapsed reports whether Resume would refuse.
 func (p *Progress) Lapsed(now, stream time.Time, info *jetstream.ConsumerInfo) bool {
-	unacked := info.NumAckPending > 0
+	unacked := p.awaits(info)
 	if !info.Created.Equal(p.Durable) { // the durable consumer that knew is gone
 		unacked = p.Unacked
 	}
 	return unacked && stream.Equal(p.Stream) && now.Sub(p.Seen) > p.Retention+SeenSlack
+}
+
+// awaits reports whether messages that may have been committed will come again: they are
+// unacked, or an ordered consumer has been rewound past them.
+func (p *Progress) awaits(info *jetstream.ConsumerInfo) bool {
+	return info.NumAckPending > 0 || info.Created.Equal(p.Durable) && info.Delivered.Stream < p.Delivered && info.NumPending > 0
+}
+
+// WithInbox returns the source's info with the inbox's unacked deliveries added: a
+// redrive too is protected only by its token.
+func WithInbox(source, inbox *jetstream.ConsumerInfo) *jetstream.ConsumerInfo {
+	both := *source
+	if inbox != nil {
+		both.NumAckPending += inbox.NumAckPending
+	}
+	return &both
 }
 
 func (r Registry) refuseLapse(p *Progress, now time.Time) error {
@@ -61,12 +79,16 @@ func (r Registry) refuseLapse(p *Progress, now time.Time) error {
 func (r Registry) Report(ctx context.Context, stream time.Time, info *jetstream.ConsumerInfo, retention time.Duration, above ...durable.Range) (Progress, error) {
 	return update(ctx, r, "progress", func(p *Progress, now time.Time) error {
 		// During a pause nothing is redelivered, so for what is unacked no worker is running.
-		held := info.Paused && info.NumAckPending > 0 && stream.Equal(p.Stream)
+		unacked := p.awaits(info)
+		held := info.Paused && unacked && stream.Equal(p.Stream)
 		if held && p.Lapsed(now, stream, info) {
 			return r.refuseLapse(p, now)
 		}
+		if !info.Created.Equal(p.Durable) {
+			p.Delivered = 0
+		}
 		p.Observe(stream, info, above...)
-		if p.Unacked = info.NumAckPending > 0; !held {
+		if p.Unacked, p.Delivered = unacked, max(p.Delivered, info.Delivered.Stream); !held {
 			p.Seen, p.Retention = now, retention
 		}
 		return nil

@@ -72,15 +72,37 @@ func (r *Relay) Full() bool { return r.debts.stuck.Load() >= maxStuckWeight }
 func (r *Relay) deliverInOrder(parcels []*parcel, chains []*chain, weight int64) {
 	chains = r.round(chains)
 	parcels, wait := r.settle(parcels)
-	kept := weigh(parcels)
+	kept := shrink(parcels, chains)
 	r.debts.stuck.Add(kept)
-	defer r.debts.stuck.Add(-kept)
 	r.weight.Release(weight)
 	for len(parcels) > 0 && sleep(r.closing, wait) {
 		r.lookUp(r.ctx, parcels)
 		chains = r.round(chains)
 		parcels, wait = r.settle(parcels)
+		before := kept
+		kept = shrink(parcels, chains)
+		r.debts.stuck.Add(kept - before)
 	}
+}
+
+// shrink leaves parcels with only the entries of their stuck chains, and weighs them.
+func shrink(parcels []*parcel, stuck []*chain) int64 {
+	sizes := map[*parcel]int{}
+	for _, c := range stuck {
+		sizes[c.entries[0].parcel] += len(c.entries)
+	}
+	for p, size := range sizes {
+		p.entries = make([]entry, 0, size)
+	}
+	for _, c := range stuck {
+		for i, e := range c.entries {
+			p := e.parcel
+			p.entries = append(p.entries, *e)
+			c.entries[i] = &p.entries[len(p.entries)-1]
+		}
+		c.entries = slices.Clone(c.entries) // the sent ones before them would keep the old entries alive
+	}
+	return weigh(parcels)
 }
 
 // round publishes in waves, the next entry of every chain in each, since an entry
