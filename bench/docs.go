@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,11 +65,13 @@ func (r results) sizingTable() table {
 	t := table{{"load", "Redis 7", "Redis 8"}}
 	var token, entity [2]float64
 	for i, version := range []string{"7", "8"} {
-		token[i] = r["memory"].greatest(sample.bytesPerEvent, "short"+version, "long"+version)
-		entity[i] = float64(len(job.Steps)) * (r["memory"].greatest(sample.bytesPerEvent, "order"+version) - token[i])
-	}
-	if math.IsNaN(entity[0] + entity[1]) {
-		return t
+		tokens := r["memory"].greatest(sample.bytesPerEvent, "short"+version, "long"+version)
+		orders := r["memory"].greatest(sample.bytesPerEvent, "order"+version)
+		if len(tokens) == 0 || len(orders) == 0 {
+			return t
+		}
+		token[i] = tokens[0]
+		entity[i] = float64(len(job.Steps)) * (orders[0] - token[i])
 	}
 	for _, load := range []struct {
 		title            string

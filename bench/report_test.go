@@ -17,12 +17,12 @@ func atRates(rates ...int) (samples []sample) {
 }
 
 var someResults = results{"postgres": {Samples: map[string][]sample{
-	"onceflow": atRates(9000, 3000, 1000), "river": atRates(500), "dbos": atRates(1000),
+	"onceflow": atRates(9000, 3000, 1000), "river": atRates(3000, 500, 100), "dbos": atRates(1000, 750, 200),
 }}}
 
-func TestTargetsUseMediansAndTheFasterPeer(t *testing.T) {
+func TestTargetsCompareWithTheFasterPeerInEachRound(t *testing.T) {
 	got := someResults.targetTable()
-	if len(got) != 2 || !slices.Equal(got[1][1:], []string{"3", "at least 4", "no"}) {
+	if len(got) != 2 || !slices.Equal(got[1][1:], []string{"4", "3 to 5", "at least 4", "yes"}) {
 		t.Errorf("the targets are %q", got)
 	}
 }

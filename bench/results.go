@@ -67,6 +67,11 @@ func spreadOf(samples []sample, figure func(sample) float64) spread {
 	for i, s := range samples {
 		values[i] = figure(s)
 	}
+	return spreadOfValues(values)
+}
+
+// spreadOfValues sorts values.
+func spreadOfValues(values []float64) spread {
 	slices.Sort(values)
 	last := len(values) - 1
 	return spread{values[0], (values[last/2] + values[(last+1)/2]) / 2, values[last]}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/onceflow/onceflow/bench/internal/job"
 )
@@ -13,8 +12,8 @@ const defaultConcurrency = 64
 // target is a bound on a figure of one workload.
 type target struct {
 	workload, what string
-	// figure is NaN if a contender that it needs has not run.
-	figure          func(measurement) float64
+	// figure has a value for each round, and none if a contender that it needs has not run.
+	figure          func(measurement) []float64
 	atLeast, atMost float64 // zero for no bound
 }
 
@@ -30,40 +29,50 @@ var targets = []target{
 	{"orders", "Ordered: rate against unordered", ratio(sample.rate, "ordered", "onceflow"), 0.8, 0},
 	{"orders", "Ordered: rate against `MaxAckPending` 1", ratio(sample.rate, "ordered", "serial"), 10, 0},
 	{"hot", "One hot key: rate against spread keys", ratio(sample.rate, "hot", "spread"), 0.5, 0},
-	{"slow", "A 20 ms handler: rate against what its concurrency allows", func(m measurement) float64 {
-		return m.greatest(sample.rate, "onceflow") * job.Wait.Seconds() / defaultConcurrency
+	{"slow", "A 20 ms handler: rate against what its concurrency allows", func(m measurement) []float64 {
+		return m.greatest(func(s sample) float64 { return s.rate() * job.Wait.Seconds() / defaultConcurrency }, "onceflow")
 	}, 0.9, 0},
 	{"growth", "Ten times the events and orders: rate against the smaller run", ratio(sample.rate, "large", "small"), 0.85, 0},
 	{"replay", "Replay: rate against bare JetStream", ratio(sample.rate, "onceflow", "bare"), 0.8, 0},
 	{"latency", "Idle latency: p50 against the hand-written worker", ratio(sample.p50, "onceflow", "handwritten"), 0, 1.2},
 	{"latency", "Idle latency: p99 against the hand-written worker", ratio(sample.p99, "onceflow", "handwritten"), 0, 1.2},
-	{"memory", "Bytes for a finished token on Redis 7, short or long id", func(m measurement) float64 {
+	{"memory", "Bytes for a finished token on Redis 7, short or long id", func(m measurement) []float64 {
 		return m.greatest(sample.bytesPerEvent, "short7", "long7")
 	}, 0, 170},
 }
 
-// greatest returns the greatest of the contenders' medians.
-func (m measurement) greatest(figure func(sample) float64, contenders ...string) (most float64) {
+// greatest returns the greatest of the contenders' figures in each round.
+func (m measurement) greatest(figure func(sample) float64, contenders ...string) []float64 {
+	most := make([]float64, len(m.Samples[contenders[0]]))
 	for _, name := range contenders {
-		if len(m.Samples[name]) == 0 {
-			return math.NaN()
+		most = most[:min(len(most), len(m.Samples[name]))]
+		for round := range most {
+			most[round] = max(most[round], figure(m.Samples[name][round]))
 		}
-		most = max(most, spreadOf(m.Samples[name], figure).median)
 	}
 	return most
 }
 
-func ratio(figure func(sample) float64, of string, to ...string) func(measurement) float64 {
-	return func(m measurement) float64 { return m.greatest(figure, of) / m.greatest(figure, to...) }
+// ratio compares within each round, since the machine's speed drifts between rounds.
+func ratio(figure func(sample) float64, of string, to ...string) func(measurement) []float64 {
+	return func(m measurement) (ratios []float64) {
+		ours, theirs := m.greatest(figure, of), m.greatest(figure, to...)
+		for round := range min(len(ours), len(theirs)) {
+			ratios = append(ratios, ours[round]/theirs[round])
+		}
+		return ratios
+	}
 }
 
 func (r results) targetTable() table {
-	t := table{{"figure", "measured", "target", "met"}}
+	t := table{{"figure", "measured", "least to most", "target", "met"}}
 	for _, target := range targets {
-		value := target.figure(r[target.workload])
-		if math.IsNaN(value) {
+		values := target.figure(r[target.workload])
+		if len(values) == 0 {
 			continue
 		}
+		s := spreadOfValues(values)
+		value := s.median
 		bound, met := fmt.Sprintf("at least %g", target.atLeast), value >= target.atLeast
 		if target.atMost > 0 {
 			bound, met = fmt.Sprintf("at most %g", target.atMost), value <= target.atMost
@@ -72,7 +81,7 @@ func (r results) targetTable() table {
 		if met {
 			verdict = "yes"
 		}
-		t = append(t, []string{target.what, fmt.Sprintf("%.3g", value), bound, verdict})
+		t = append(t, []string{target.what, fmt.Sprintf("%.3g", value), fmt.Sprintf("%.3g to %.3g", s.low, s.high), bound, verdict})
 	}
 	return t
 }
