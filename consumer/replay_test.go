@@ -165,12 +165,19 @@ func TestMutedEmitsAreNotPublished(t *testing.T) {
 	wantOut(t, r)
 }
 
-func TestUnackedDeliveriesOlderThanTheirTokensStopTheWorker(t *testing.T) {
-	t.Parallel()
+// shortRetention returns a rig with message "a" in its stream, and a consumer whose
+// tokens are kept for two seconds.
+func shortRetention(t *testing.T) (*rig.Rig, consumer.Config) {
 	r := rig.New(t)
 	cfg := r.Config()
 	cfg.Lease, cfg.Retention = 500*time.Millisecond, 2*time.Second
 	r.Publish(event{ID: "a"})
+	return r, cfg
+}
+
+func TestUnackedDeliveriesOlderThanTheirTokensStopTheWorker(t *testing.T) {
+	t.Parallel()
+	r, cfg := shortRetention(t)
 	w := start(r, cfg, func(context.Context, *msg) error { return consumer.Snooze(4 * time.Second) })
 	r.Await(consumer.Snoozed, 1)
 	w.Stop()
@@ -185,10 +192,7 @@ func TestUnackedDeliveriesOlderThanTheirTokensStopTheWorker(t *testing.T) {
 
 func TestAPauseLongerThanTheTokensOfUnackedDeliveriesStopsTheWorker(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t)
-	cfg := r.Config()
-	cfg.Lease, cfg.Retention = 500*time.Millisecond, 2*time.Second
-	r.Publish(event{ID: "a"})
+	r, cfg := shortRetention(t)
 	w := start(r, cfg, func(context.Context, *msg) error { return consumer.Snooze(time.Hour) })
 	r.Await(consumer.Snoozed, 1)
 	rig.Must(r.JS.PauseConsumer(t.Context(), "IN", rig.Name, time.Now().Add(time.Hour)))(t)
@@ -197,10 +201,7 @@ func TestAPauseLongerThanTheTokensOfUnackedDeliveriesStopsTheWorker(t *testing.T
 
 func TestAnUnackedRedriveOlderThanItsTokenStopsTheWorker(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t)
-	cfg := r.Config()
-	cfg.Lease, cfg.Retention = 500*time.Millisecond, 2*time.Second
-	r.Publish(event{ID: "a"})
+	r, cfg := shortRetention(t)
 	w := start(r, cfg, func(_ context.Context, m *msg) error {
 		if m.Redriven {
 			return consumer.Snooze(time.Hour)

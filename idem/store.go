@@ -1,7 +1,7 @@
 package idem
 
 import (
-	"errors"
+	"fmt"
 
 	"github.com/onceflow/onceflow/internal/store"
 )
@@ -14,8 +14,8 @@ type Store store.Handle
 func (s *Store) backend() store.Backend { return (*store.Handle)(s).Backend() }
 
 func (s *Store) check() error {
-	if s == nil || s.backend() == nil {
-		return errors.New("idem: there is no store: get one from redisstore.New or sqlstore.New")
+	if err := (*store.Handle)(s).Check(); err != nil {
+		return fmt.Errorf("idem: %w", err)
 	}
 	return nil
 }

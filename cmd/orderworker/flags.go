@@ -127,8 +127,8 @@ func refSecrets(path, list string) (secrets [][]byte, err error) {
 			return nil, fmt.Errorf("--ref-secret-file: %w", err)
 		}
 	}
-	if strings.ContainsRune(list, 0) {
-		return nil, fmt.Errorf("%s is not UTF-8 text; if the file is UTF-16, save it again as UTF-8", source)
+	if err := refuseUTF16(source, list); err != nil {
+		return nil, err
 	}
 	// A comment must not become a secret, or take the position of one.
 	list = comment.ReplaceAllString(strings.ReplaceAll(list, "\ufeff", "\n"), "")
@@ -148,6 +148,13 @@ func refSecrets(path, list string) (secrets [][]byte, err error) {
 		return nil, fmt.Errorf("%s must end with the secret that seals new references", source)
 	}
 	return secrets, nil
+}
+
+func refuseUTF16(source, text string) error {
+	if strings.ContainsRune(text, 0) {
+		return fmt.Errorf("%s is not UTF-8 text; if the file is UTF-16, save it again as UTF-8", source)
+	}
+	return nil
 }
 
 func readSmallFile(path string, limit int64) (string, error) {

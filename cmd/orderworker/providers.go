@@ -146,11 +146,11 @@ func (s *settings) read(name string) (string, error) {
 		return "", nil
 	}
 	value = strings.ReplaceAll(value, "\ufeff", "")
-	switch value = strings.TrimSpace(comment.ReplaceAllString(value, "")); {
-	case value == "":
+	if value = strings.TrimSpace(comment.ReplaceAllString(value, "")); value == "" {
 		return "", fmt.Errorf("%s is set but holds nothing; give it a value, or unset it", name)
-	case strings.ContainsRune(value, 0):
-		return "", fmt.Errorf("%s is not UTF-8 text; if the file is UTF-16, save it again as UTF-8", name)
+	}
+	if err := refuseUTF16(name, value); err != nil {
+		return "", err
 	}
 	return value, nil
 }

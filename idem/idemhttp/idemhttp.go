@@ -77,8 +77,8 @@ type Config struct {
 // the key. The handler's context is not cancelled when the client hangs up, since
 // the retry will want the response, and it works with sqlstore.Tx.
 func New(s *idem.Store, cfg Config) (func(http.Handler) http.Handler, error) {
-	if s == nil || (*store.Handle)(s).Backend() == nil {
-		return nil, errors.New("idemhttp: there is no store: get one from redisstore.New or sqlstore.New")
+	if err := (*store.Handle)(s).Check(); err != nil {
+		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {

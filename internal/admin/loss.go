@@ -31,6 +31,10 @@ func (c *Consumer) Loss(ctx context.Context) (Loss, error) {
 	if err != nil {
 		return Loss{}, err
 	}
+	inbox, err := c.inbox(ctx)
+	if err != nil {
+		return Loss{}, err
+	}
 	loss := Loss{Details: []string{}}
 	if loss.Store, err = c.storeLost(ctx); err != nil {
 		return Loss{}, err
@@ -42,7 +46,7 @@ func (c *Consumer) Loss(ctx context.Context) (Loss, error) {
 				"Unacked deliveries and producers' duplicates can therefore take effect a second time.",
 			"Dead letters and the position in the stream are kept.")
 	}
-	idle, retention, err := c.lapse(ctx, source)
+	idle, retention, err := c.lapse(ctx, source, inbox)
 	if loss.Lapse = idle > 0; loss.Lapse {
 		loss.Details = append(loss.Details, fmt.Sprintf(
 			"Deliveries were left unacked, and no worker has run or the consumer has been paused for %v, longer than tokens are kept (%v). "+
@@ -85,17 +89,13 @@ func (c *Consumer) storeLost(ctx context.Context) (bool, error) {
 
 // lapse returns for how long no worker has run and for how long tokens were kept, if a
 // worker would refuse to start because of that.
-func (c *Consumer) lapse(ctx context.Context, source *jetstream.ConsumerInfo) (idle, retention time.Duration, err error) {
+func (c *Consumer) lapse(ctx context.Context, source, inbox *jetstream.ConsumerInfo) (idle, retention time.Duration, err error) {
 	stream, err := c.stream(ctx, c.binding.Stream)
 	if stream == nil {
 		return 0, 0, err
 	}
 	if source == nil {
 		source = &jetstream.ConsumerInfo{}
-	}
-	inbox, err := c.inbox(ctx)
-	if err != nil {
-		return 0, 0, err
 	}
 	progress, now, err := c.registry.Progress(ctx)
 	if err != nil || !progress.Lapsed(now, stream.Created, registry.WithInbox(source, inbox)) {

@@ -86,8 +86,8 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 	}
 	someReady := slices.ContainsFunc(workers, func(w registry.Worker) bool { return w.Trouble == "" })
 	for _, w := range workers {
-		s.Workers = append(s.Workers, newWorker(w))
-		s.InFlight += w.InFlight - w.Retrying
+		shown := newWorker(w)
+		s.Workers, s.InFlight = append(s.Workers, shown), s.InFlight+shown.InFlight
 		s.BlockedKeys = append(s.BlockedKeys, w.BlockedKeys...)
 		who := fmt.Sprintf("The worker on %s (pid %d)", w.Host, w.PID)
 		if w.Trouble != "" && (!someReady || !comingOrGoing(w)) {
@@ -148,7 +148,7 @@ func (c *Consumer) readFeeds(ctx context.Context, s *Status) error {
 	s.InFlight = min(s.InFlight, unacked)
 	s.Retrying = unacked - s.InFlight
 
-	idle, _, err := c.lapse(ctx, source)
+	idle, _, err := c.lapse(ctx, source, inbox)
 	if idle > 0 {
 		s.stall("lapsed", "Deliveries have been unacked for longer than tokens are kept, and workers refuse to start. "+
 			"Run `onceflow accept-loss %s`.", c.name)

@@ -87,10 +87,10 @@ func MarshalEntity[T any](c Codec, v *T) (data []byte, err error) {
 
 // Entities checks the arguments of a read from outside a handler.
 func Entities(s *store.Handle, name string) (store.Entities, error) {
-	switch {
-	case s == nil || s.Backend() == nil:
-		return nil, errors.New("there is no store: get one from redisstore.New or sqlstore.New")
-	case name == "":
+	if err := s.Check(); err != nil {
+		return nil, err
+	}
+	if name == "" {
 		return nil, errors.New("Config.Name is empty")
 	}
 	return s.Backend(), nil

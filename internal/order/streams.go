@@ -25,7 +25,8 @@ func (n Namespace) Check() error {
 	return nil
 }
 
-func (n Namespace) before(separator, name string) string {
+// Qualify puts the namespace, if there is one, and a separator before a name.
+func (n Namespace) Qualify(separator, name string) string {
 	if n == "" {
 		return name
 	}
@@ -33,19 +34,21 @@ func (n Namespace) before(separator, name string) string {
 }
 
 // Consumer is the name of the consumer.
-func (n Namespace) Consumer() string { return n.before("_", "orders") }
+func (n Namespace) Consumer() string { return n.Qualify("_", "orders") }
 
 // EventStream is the stream of events.
-func (n Namespace) EventStream() string { return n.before("_", "ORDERS") }
+func (n Namespace) EventStream() string { return n.Qualify("_", "ORDERS") }
 
 // NotificationStream is the stream of notifications.
-func (n Namespace) NotificationStream() string { return n.before("_", "NOTIFICATIONS") }
+func (n Namespace) NotificationStream() string { return n.Qualify("_", "NOTIFICATIONS") }
 
 // EventSubject is a subject to publish events on.
-func (n Namespace) EventSubject() string { return n.before(".", "orders.events") }
+func (n Namespace) EventSubject() string { return n.Qualify(".", "orders.events") }
 
 // NotificationSubject is the subject of a type of notification.
-func (n Namespace) NotificationSubject(of string) string { return n.before(".", "notifications.") + of }
+func (n Namespace) NotificationSubject(of string) string {
+	return n.Qualify(".", "notifications.") + of
+}
 
 // duplicateWindow is how late a notification can be published again and still be
 // dropped by the server.
@@ -55,7 +58,7 @@ const duplicateWindow = time.Hour
 // means one), and leaves the others as they are.
 func (n Namespace) EnsureStreams(ctx context.Context, js jetstream.JetStream, replicas int) error {
 	for _, cfg := range []jetstream.StreamConfig{
-		{Name: n.EventStream(), Subjects: []string{n.before(".", "orders.>")}, Description: "Events about orders"},
+		{Name: n.EventStream(), Subjects: []string{n.Qualify(".", "orders.>")}, Description: "Events about orders"},
 		{
 			Name: n.NotificationStream(), Subjects: []string{n.NotificationSubject(">")},
 			Description: "What happened to orders", Duplicates: duplicateWindow,

@@ -15,19 +15,12 @@ import (
 )
 
 // Subject is where a provider's callbacks go, once [Label] has been applied.
-func Subject(n order.Namespace, provider string) string { return within(n, ".", "webhooks."+provider) }
+func Subject(n order.Namespace, provider string) string { return n.Qualify(".", "webhooks."+provider) }
 
 // Consumer is the name of the payment machine's consumer.
-func Consumer(n order.Namespace) string { return within(n, "_", "payments") }
+func Consumer(n order.Namespace) string { return n.Qualify("_", "payments") }
 
-func stream(n order.Namespace) string { return within(n, "_", "WEBHOOKS") }
-
-func within(n order.Namespace, separator, name string) string {
-	if n == "" {
-		return name
-	}
-	return string(n) + separator + name
-}
+func stream(n order.Namespace) string { return n.Qualify("_", "WEBHOOKS") }
 
 // EnsureStream creates the stream of callbacks if it is missing, with that many
 // replicas, and otherwise leaves it as it is.
