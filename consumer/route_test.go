@@ -189,8 +189,8 @@ func TestATimerKeepsItsDataThroughADeadLetterAndFromOldWorkers(t *testing.T) {
 	}
 	k.Deploy(routed(routedConfig, accounts()))
 	k.Redrive(letters[0])
-	if fees := consumertest.Emitted[int](k, "out.fee"); !slices.Equal(fees, []int{7}) || stored().Schema != 0 {
-		t.Errorf("charged %v, and left schema %d", fees, stored().Schema)
+	if fees := consumertest.Emitted[int](k, "out.fee"); !slices.Equal(fees, []int{7}) {
+		t.Errorf("charged %v", fees)
 	}
 }
 

@@ -109,21 +109,21 @@ func (p *play[T, D]) arrive(ctx context.Context, msg *consumer.Msg[T]) error {
 		s.Event, s.Fact, fingerprint = msg.Type, t.fact(msg), t.fingerprint
 	}
 	var (
-		fact        machine.FactID
-		values, was uint64
-		known       bool
+		fact           machine.FactID
+		values         uint64
+		known, differs bool
 	)
 	if s.Fact != "" {
 		fact = machine.NewFactID(s.Event, s.Fact)
 		if fingerprint != nil {
 			values = store.Fingerprint(fingerprint(msg.Data))
 		}
-		was, known = p.ledger.Recall(fact)
+		known, differs = p.ledger.Recall(fact, values)
 	}
 
 	var v verdict
 	switch {
-	case known && (was == values || was == 0 || values == 0):
+	case known && !differs:
 		v = verdict{outcome: machine.Repeat, from: p.ledger.State}
 	case known:
 		v = p.conflict(ctx, s, ErrFactChanged)

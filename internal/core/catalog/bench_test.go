@@ -9,7 +9,7 @@ import (
 
 	"github.com/onceflow/onceflow/idem/redisstore"
 	"github.com/onceflow/onceflow/idem/sqlstore"
-	"github.com/onceflow/onceflow/internal/core/handling"
+	"github.com/onceflow/onceflow/internal/format/envelope"
 	"github.com/onceflow/onceflow/internal/format/index"
 	"github.com/onceflow/onceflow/internal/store"
 	"github.com/onceflow/onceflow/internal/testing/testenv"
@@ -129,9 +129,11 @@ func advance(b *testing.B, s store.Backend, scope store.Scope, plan *index.Plan,
 	commit := store.Commit{Scope: scope, Nonce: store.Nonce(), Lease: time.Hour, Retention: time.Hour}
 	for i, g := range claim.Groups {
 		entity := next(first + i)
+		before, _ := envelope.Decode(g.Entity.Body)
+		after, _ := envelope.Decode(entity.Body)
 		commit.Groups = append(commit.Groups, store.CommitGroup{
 			Key: g.Key, Fence: claim.Fence, Tokens: []store.CommitToken{{ID: g.Tokens[0].ID, Token: store.Token{State: store.Done}}},
-			Version: g.Entity.Version, Entity: entity, Index: handling.IndexChange(plan, &g.Entity, entity),
+			Version: g.Entity.Version, Entity: entity, Index: plan.Change(g.Entity.Number, &before, entity.Number, &after),
 		})
 	}
 	if ok(b, s.Commit(b.Context(), &commit)); !commit.Groups[0].Committed {

@@ -18,7 +18,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/onceflow/onceflow/internal/core/handling"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/journal"
 	"github.com/onceflow/onceflow/internal/core/ownstream"
@@ -127,12 +126,13 @@ func replace(g *store.CommitGroup, entity store.Entity, last *ownmsg.Erasure) {
 		return
 	}
 	tombstone := envelope.Tombstone(last.At)
-	g.Entity = &store.Entity{Version: entity.Version + 1, Schema: tombstone.Schema(0), Number: entity.Number, Body: tombstone.Encode()}
+	g.Entity = &store.Entity{Version: entity.Version + 1, Schema: envelope.Schema(0), Number: entity.Number, Body: tombstone.Encode()}
 	if last.Lifted {
 		g.Entity.Expires = time.UnixMilli(1)
 	}
-	g.Index = handling.IndexChange(new(index.Plan), &entity, g.Entity) // all that any plan has listed
-	body, _ := envelope.Decode(entity.Body)                            // the timers of one that cannot be read fire, and do nothing
+	// The timers of one that cannot be read fire, and do nothing.
+	body, _ := envelope.Decode(entity.Body)
+	g.Index = new(index.Plan).Change(entity.Number, &body, entity.Number, &tombstone) // all that any plan has listed
 	for i := 0; i < len(body.Timers) && !body.Erased(); i++ {
 		t := &body.Timers[i]
 		g.CancelTimers = append(g.CancelTimers, store.Timer{ID: t.ID, Key: g.Key, Name: t.Name, Due: t.Due, Parking: envelope.IsMachineTimer(t.Name)})

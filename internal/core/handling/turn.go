@@ -26,7 +26,7 @@ type Turn struct {
 	clock Clock
 
 	claimed store.Entity
-	before  []envelope.Timer
+	before  envelope.Envelope
 	damage  error // why the claimed entity cannot be read
 
 	effects
@@ -44,7 +44,7 @@ type Turn struct {
 func (t *Turn) Begin(rules *Rules, world World, clock Clock, claimed store.Entity) {
 	*t = Turn{rules: rules, world: world, clock: clock, claimed: claimed, version: claimed.Version, number: claimed.Number}
 	t.Entity, t.damage = envelope.Decode(claimed.Body)
-	t.before = t.Entity.Timers
+	t.before = t.Entity
 }
 
 // Claimed returns the entity that the turn began with.
@@ -308,7 +308,7 @@ func (t *Turn) Effects(g *store.CommitGroup) {
 	if t.version == t.claimed.Version {
 		return
 	}
-	g.Entity = &store.Entity{Version: t.version, Schema: t.Entity.Schema(t.rules.Version), Number: t.number, Body: t.Entity.Encode()}
+	g.Entity = &store.Entity{Version: t.version, Schema: envelope.Schema(t.rules.Version), Number: t.number, Body: t.Entity.Encode()}
 	// An entity outlives its timers, and with them its parked events.
 	if e := &t.Entity; len(e.Timers) == 0 && e.Blocked == 0 {
 		g.Entity.Expires = e.Expires
@@ -316,9 +316,9 @@ func (t *Turn) Effects(g *store.CommitGroup) {
 			g.Entity.Expires = time.UnixMilli(1)
 		}
 	}
-	g.Index = IndexChange(t.rules.Index, &t.claimed, g.Entity)
-	g.SetTimers = timersOnlyIn(t.Entity.Timers, t.before, g.Key)
-	g.CancelTimers = timersOnlyIn(t.before, t.Entity.Timers, g.Key)
+	g.Index = t.rules.Index.Change(t.claimed.Number, &t.before, t.number, &t.Entity)
+	g.SetTimers = timersOnlyIn(t.Entity.Timers, t.before.Timers, g.Key)
+	g.CancelTimers = timersOnlyIn(t.before.Timers, t.Entity.Timers, g.Key)
 }
 
 func timersOnlyIn(these, others []envelope.Timer, key string) (only []store.Timer) {

@@ -5,11 +5,13 @@ package envelope
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/format/wire"
+	"github.com/onceflow/onceflow/internal/format/words"
 )
 
 // OwnPrefix begins the names of the timers that no handler can set.
@@ -20,11 +22,6 @@ const (
 	EmitTimer = OwnPrefix + "emit"
 	// RepairTimer is never set. A state machine is given a repair under this name.
 	RepairTimer = OwnPrefix + "repair"
-	// A timer's data is stored as one more timer, named by dataPrefix and the data, so that code of
-	// format 1 can still read the body.
-	dataPrefix = OwnPrefix + "data:"
-	// Envelope.Upgrades is stored likewise, as the ID of a timer.
-	upgradesTimer = OwnPrefix + "upgrades"
 )
 
 // IsMachineTimer reports whether a timer is one that a state machine has set for its own needs.
@@ -33,13 +30,8 @@ func IsMachineTimer(name string) bool { return strings.HasPrefix(name, OwnPrefix
 // format2 is above every Config.Version, so a worker of format 1 leaves the entity to newer code.
 const format2 = 1 << 31
 
-// Schema returns what to store as the entity's schema, given the Config.Version that writes it.
-func (e *Envelope) Schema(version uint32) uint32 {
-	if e.Erased() || e.Upgrades > 0 || slices.ContainsFunc(e.Timers, func(t Timer) bool { return t.Data != "" }) {
-		return version | format2
-	}
-	return version
-}
+// Schema returns what to store as an entity's schema, given the Config.Version that writes it.
+func Schema(version uint32) uint32 { return version | format2 }
 
 // VersionOf undoes Schema.
 func VersionOf(schema uint32) uint32 { return schema &^ format2 }
@@ -97,65 +89,106 @@ func (e *Envelope) Equal(other *Envelope) bool {
 
 // Size is an upper bound of the encoded length.
 func (e *Envelope) Size() int {
-	size := 4*binary.MaxVarintLen64 + len(e.Machine) + len(e.Data)
-	size += min(e.Upgrades, 1) * (binary.MaxVarintLen64 + len(upgradesTimer))
-	if e.Attributes != "" {
-		size += 2*binary.MaxVarintLen64 + len(attributesPrefix) + len(e.Attributes)
-	}
+	size := 4*binary.MaxVarintLen64 + len(e.Machine) + len(e.Data) + e.Attributes.size()
 	for _, t := range e.Timers {
-		size += 2*binary.MaxVarintLen64 + len(t.Name)
-		if t.Data != "" {
-			size += 2*binary.MaxVarintLen64 + len(dataPrefix) + len(t.Data)
-		}
+		size += 3*binary.MaxVarintLen64 + len(t.Name) + len(t.Data)
 	}
 	return size
 }
 
-// Encode returns the body to store.
+// A body's first byte says which parts it has.
+const (
+	hasTimers = 1 << iota
+	hasExpiry
+	hasBlock
+	hasUpgrades
+	hasAttributes
+
+	marker = 0x80
+	// bias is added to the length that follows. A body of format 1 begins with its number of timers,
+	// which is at most 1,000. So if its first byte has the marker, its second is below bias.
+	bias = 8
+)
+
+// Encode returns the body to store. The ledger comes first, so that its facts keep their place.
 func (e *Envelope) Encode() []byte {
-	count := len(e.Timers) + min(e.Upgrades, 1) + min(len(e.Attributes), 1)
-	for _, t := range e.Timers {
-		count += min(len(t.Data), 1)
+	if e.Erased() {
+		return encodeTombstone(e.Timers[0].Due)
 	}
-	b := wire.AppendCount(make([]byte, 0, e.Size()), count)
+	b := append(wire.AppendCount(make([]byte, 1, e.Size()), bias+len(e.Machine)), e.Machine...)
+	b[0] = marker
+	if len(e.Timers) > 0 {
+		b[0] |= hasTimers
+		b = wire.AppendCount(b, len(e.Timers))
+	}
+	for _, t := range e.Timers {
+		b = wire.AppendText(wire.AppendTime(wire.AppendID(words.AppendField(b, t.Name), t.ID), t.Due), t.Data)
+	}
+	if !e.Expires.IsZero() {
+		b[0] |= hasExpiry
+		b = wire.AppendTime(b, e.Expires)
+	}
+	if e.Blocked != 0 {
+		b[0] |= hasBlock
+		b = wire.AppendID(b, e.Blocked)
+	}
 	if e.Upgrades > 0 {
-		b = wire.AppendTime(wire.AppendID(wire.AppendText(b, upgradesTimer), int64(e.Upgrades)), time.Time{})
-	}
-	for _, t := range e.Timers {
-		b = wire.AppendTime(wire.AppendID(wire.AppendText(b, t.Name), t.ID), t.Due)
-		if t.Data != "" {
-			b = wire.AppendTime(wire.AppendID(wire.AppendText(b, dataPrefix+t.Data), 0), time.Time{})
-		}
+		b[0] |= hasUpgrades
+		b = wire.AppendCount(b, e.Upgrades)
 	}
 	if e.Attributes != "" {
-		b = wire.AppendTime(wire.AppendID(wire.AppendText(b, attributesPrefix+string(e.Attributes)), 0), time.Time{})
+		b[0] |= hasAttributes
+		b = e.Attributes.append(b, e.Data)
 	}
-	b = binary.AppendUvarint(wire.AppendTime(b, e.Expires), uint64(e.Blocked))
-	return append(wire.AppendText(b, e.Machine), e.Data...)
+	return append(b, e.Data...)
 }
 
-// Decode reads a body. An empty one is the zero Envelope.
-func Decode(body []byte) (Envelope, error) {
-	var e Envelope
-	if len(body) == 0 {
-		return e, nil
-	}
+// Decode reads a body of either format. An empty one is the zero Envelope.
+func Decode(body []byte) (e Envelope, err error) {
 	r := wire.NewReader(body)
-	for range r.Count() {
-		t := Timer{Name: r.Text(), ID: r.ID(), Due: r.Time()}
-		if data, ok := strings.CutPrefix(t.Name, dataPrefix); ok && len(e.Timers) > 0 {
-			e.Timers[len(e.Timers)-1].Data = data
-		} else if t.Name == upgradesTimer && t.ID > 0 {
-			e.Upgrades = int(t.ID)
-		} else if attributes, ok := strings.CutPrefix(t.Name, attributesPrefix); ok {
-			e.Attributes = Attributes(attributes)
-		} else {
-			e.Timers = append(e.Timers, t)
-		}
+	switch {
+	case len(body) == 0:
+	case len(body) == 1 || body[0] < marker || body[1] < bias:
+		e.readFormat1(&r)
+	default:
+		e.read(&r)
 	}
-	e.Expires, e.Blocked, e.Machine, e.Data = r.Time(), int64(r.Uint()), r.Bytes(), r.Rest()
 	if err := r.Err(); err != nil {
 		return Envelope{}, fmt.Errorf("read entity: %w", err)
 	}
 	return e, nil
+}
+
+func (e *Envelope) read(r *wire.Reader) {
+	parts := r.Byte()
+	if parts >= marker|hasAttributes<<1 {
+		r.Fail()
+	}
+	e.Machine = r.Next(r.Uint() - bias)
+	if parts&hasTimers != 0 {
+		for range r.Count() {
+			e.Timers = append(e.Timers, Timer{Name: words.Field(r), ID: r.ID(), Due: r.Time(), Data: r.Text()})
+		}
+	}
+	if parts&hasExpiry != 0 {
+		e.Expires = r.Time()
+	}
+	if parts&hasBlock != 0 {
+		e.Blocked = r.ID()
+	}
+	if parts&hasUpgrades != 0 {
+		e.Upgrades = int(r.Uint() & math.MaxInt32)
+	}
+	if parts&hasAttributes != 0 {
+		e.Attributes, e.Data = readAttributes(r)
+	} else {
+		e.Data = r.Rest()
+	}
+}
+
+func (e *Envelope) readFormat1(r *wire.Reader) {
+	for range r.Count() {
+		e.Timers = append(e.Timers, Timer{Name: r.Text(), ID: r.ID(), Due: r.Time()})
+	}
+	e.Expires, e.Blocked, e.Machine, e.Data = r.Time(), int64(r.Uint()), r.Bytes(), r.Rest()
 }

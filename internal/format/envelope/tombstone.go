@@ -19,6 +19,12 @@ func (e *Envelope) Erased() bool { return len(e.Timers) == 1 && e.Timers[0].Name
 
 var tombstonePrefix = wire.AppendText(wire.AppendCount(nil, 1), ErasedTimer)
 
+// encodeTombstone writes format 1, since a key can be erased while workers of that format run.
+func encodeTombstone(at time.Time) []byte {
+	b := wire.AppendTime(wire.AppendID(bytes.Clone(tombstonePrefix), 0), at)
+	return append(b, 0, 0, 0) // no expiry, block or ledger
+}
+
 // IsTombstone is Erased for a body that has not been decoded.
 func IsTombstone(body []byte) bool { return bytes.HasPrefix(body, tombstonePrefix) }
 

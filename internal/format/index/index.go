@@ -58,10 +58,17 @@ type Summary struct {
 
 // Summarize reads an entity's body.
 func Summarize(number int64, body []byte) (Summary, error) {
-	s := Summary{Number: number}
 	e, err := envelope.Decode(body)
-	if s.Erased = e.Erased(); err != nil || s.Erased {
-		return s, err
+	if err != nil {
+		return Summary{Number: number}, err
+	}
+	return summaryOf(number, &e)
+}
+
+func summaryOf(number int64, e *envelope.Envelope) (Summary, error) {
+	s := Summary{Number: number, Erased: e.Erased()}
+	if s.Erased {
+		return s, nil
 	}
 	ledger, err := machine.Decode(e.Machine)
 	s.State, s.Parked, s.Attributes, s.Data = ledger.State, len(ledger.Parked), e.Attributes, e.Data
@@ -70,8 +77,9 @@ func Summarize(number int64, body []byte) (Summary, error) {
 }
 
 // Entries returns all that a plan lists the entity under. Without a plan, that is all that any could.
-func (s *Summary) Entries(plan *Plan) []Entry {
-	var entries []Entry
+func (s *Summary) Entries(plan *Plan) []Entry { return s.appendEntries(nil, plan) }
+
+func (s *Summary) appendEntries(entries []Entry, plan *Plan) []Entry {
 	since := max(s.Since.UnixMilli(), 0)
 	if s.State != "" && (plan == nil || plan.Lists(s.State)) {
 		entries = append(entries, Entry{State(s.State), since})
@@ -100,13 +108,22 @@ func (p *Plan) Equal(other *Plan) bool {
 	return p == other || p != nil && other != nil && slices.Equal(p.Except, other.Except)
 }
 
-// Diff returns what a write does to a key's entries.
-func (p *Plan) Diff(before, after *Summary) Change {
-	if before.State == after.State && before.Since.Equal(after.Since) && (before.Parked > 0) == (after.Parked > 0) &&
-		before.Attributes == after.Attributes && before.Number == after.Number {
+// Change returns what replacing an entity does to its key's entries. Each is given by its number and
+// its body. The plan may be nil.
+func (p *Plan) Change(oldNumber int64, before *envelope.Envelope, number int64, after *envelope.Envelope) Change {
+	if p == nil {
 		return Change{}
 	}
-	had, has := before.Entries(p), after.Entries(p)
+	// One that is damaged has the entries of what can be read.
+	was, _ := summaryOf(oldNumber, before)
+	is, _ := summaryOf(number, after)
+	if was.Attributes == is.Attributes && was.Number == is.Number { // which spares hashing them
+		if was.State == is.State && was.Since.Equal(is.Since) && (was.Parked > 0) == (is.Parked > 0) {
+			return Change{}
+		}
+		was.Attributes, is.Attributes = "", ""
+	}
+	had, has := was.appendEntries(make([]Entry, 0, 4), p), is.appendEntries(make([]Entry, 0, 4), p)
 	return Change{Add: onlyIn(has, had), Remove: onlyIn(had, has)}
 }
 

@@ -1,6 +1,8 @@
 package machine
 
 import (
+	"cmp"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"time"
@@ -8,7 +10,6 @@ import (
 	"github.com/onceflow/onceflow/idgen"
 	"github.com/onceflow/onceflow/internal/format/limit"
 	"github.com/onceflow/onceflow/internal/format/wire"
-	"github.com/onceflow/onceflow/internal/text"
 )
 
 // Outcome is what a machine made of an event. It has the values of fsm.Outcome.
@@ -45,59 +46,95 @@ const (
 	maxEmitted = 32
 )
 
+// history holds the newest record whole, and each other as its difference from the next. So adding
+// one encodes two, and dropping the oldest encodes none.
+type history struct {
+	records int
+	newest  line
+	older   []byte // oldest first
+	added   []byte // follows older, and is kept apart so that that needs no copy
+
+	since, changed int64 // see Ledger.Times; in Unix milliseconds
+}
+
+func (h *history) hasAges() bool { return h.since != h.newest.at || h.changed != h.newest.at }
+
+func (h *history) size() int { return 16 + h.newest.size() + len(h.older) + len(h.added) }
+
+func (h *history) append(b []byte) []byte {
+	if h.records == 0 {
+		return b
+	}
+	b = h.newest.append(wire.AppendCount(b, h.records), &origin)
+	if h.hasAges() {
+		b = binary.AppendVarint(binary.AppendVarint(b, h.newest.at-h.since), h.newest.at-h.changed)
+	}
+	return append(append(b, h.older...), h.added...)
+}
+
+func (h *history) read(r *wire.Reader, hasAges bool) {
+	if !r.More() {
+		return
+	}
+	h.records = r.Count()
+	var d difference
+	if d.read(r); !d.apply(&origin, &h.newest) || h.records == 0 {
+		r.Fail()
+	}
+	h.since, h.changed = h.newest.at, h.newest.at
+	if hasAges {
+		h.since, h.changed = h.since-r.Int(), h.changed-r.Int()
+	}
+	h.older = r.Rest()
+}
+
 // Add appends to the history, dropping the oldest record if it is full. The
 // record's To must be the ledger's state.
 func (l *Ledger) Add(rec *Record) {
-	// Only a change of state stores From: the rest follows from the records after.
-	from := ""
-	if rec.From != rec.To {
-		from = rec.From
+	h, next := &l.history, newLine(rec)
+	switch {
+	case h.records == 0 || len(next.texts[fromText]) > 0:
+		h.since, h.changed = next.at, next.at
+	case rec.Outcome != Repeat && rec.Outcome != Ignored && rec.Outcome != Dead:
+		h.changed = max(h.changed, next.at)
 	}
-	b := wire.AppendID(wire.AppendTime(make([]byte, 0, 256), rec.Time), int64(rec.Stamp))
-	b = wire.AppendText(wire.AppendCount(b, slices.Index(outcomes, rec.Outcome)), from)
-	for _, field := range [...]string{rec.Event, rec.MessageID, rec.Note} {
-		b = wire.AppendText(b, text.Clip(field, maxText))
+	if h.records > 0 {
+		h.added = h.newest.append(slices.Grow(h.added, h.newest.size()), &next)
 	}
-	for _, subject := range rec.Emitted[:min(len(rec.Emitted), maxEmitted)] {
-		b = wire.AppendText(b, text.Clip(subject, maxText))
-	}
-
-	if l.records++; l.records > limit.History {
-		if len(l.history) == 0 {
-			l.history, l.added = l.added, nil
+	if h.newest, h.records = next, h.records+1; h.records > limit.History {
+		if len(h.older) == 0 {
+			h.older, h.added = h.added, nil
 		}
-		r := wire.NewReader(l.history)
-		r.Bytes()
-		l.records, l.history = l.records-1, r.Rest()
+		r := wire.NewReader(h.older)
+		new(difference).read(&r)
+		h.records, h.older = h.records-1, r.Rest()
 	}
-	l.added = wire.AppendText(slices.Grow(l.added, len(b)+2), b)
+}
+
+// Times returns when the entity came into its state, and when an event last had an effect on it.
+// Both are zero if it has no history.
+func (l *Ledger) Times() (since, changed time.Time) {
+	return timeOf(l.history.since), timeOf(l.history.changed)
 }
 
 // History decodes the history, oldest first.
 func (l *Ledger) History() ([]Record, error) {
-	records := make([]Record, l.records)
-	all := wire.NewReader(slices.Concat(l.history, l.added))
-	for i := range records {
-		r, rec := wire.NewReader(all.Bytes()), &records[i]
-		rec.Time, rec.Stamp = r.Time(), idgen.ID(r.ID())
-		outcome := r.Uint()
-		rec.From, rec.Event, rec.MessageID, rec.Note = r.Text(), r.Text(), r.Text(), r.Text()
-		for r.More() {
-			rec.Emitted = append(rec.Emitted, r.Text())
-		}
-		if r.Err() != nil || outcome >= uint64(len(outcomes)) {
-			return nil, fmt.Errorf("read the entity's history: %w", wire.ErrCorrupt)
-		}
-		rec.Outcome = outcomes[outcome]
+	h := &l.history
+	older, r := make([]difference, max(h.records-1, 0)), wire.NewReader(slices.Concat(h.older, h.added))
+	for i := range older {
+		older[i].read(&r)
 	}
-	state := l.State
-	for i := len(records) - 1; i >= 0; i-- {
+	records, at, state, ok := make([]Record, h.records), h.newest, l.State, r.Err() == nil
+	for i := len(records) - 1; i >= 0 && ok; i-- {
 		rec := &records[i]
-		if rec.To = state; rec.From == "" {
-			rec.From = state
+		ok = at.unpack(rec)
+		rec.To, rec.From = state, l.renames.Of(cmp.Or(rec.From, state))
+		if next := at; i > 0 {
+			ok, state = ok && older[i-1].apply(&next, &at), rec.From
 		}
-		rec.From = l.renames.Of(rec.From)
-		state = rec.From
+	}
+	if !ok {
+		return nil, fmt.Errorf("read the entity's history: %w", wire.ErrCorrupt)
 	}
 	return records, nil
 }

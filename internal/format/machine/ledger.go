@@ -4,18 +4,14 @@
 package machine
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/onceflow/onceflow/idgen"
 	"github.com/onceflow/onceflow/internal/format/message"
 	"github.com/onceflow/onceflow/internal/format/wire"
+	"github.com/onceflow/onceflow/internal/format/words"
 )
 
 // Ledger is a machine's part of an entity. Facts and history stay encoded, so
@@ -24,12 +20,10 @@ type Ledger struct {
 	State  string
 	Parked []Parked
 
-	facts   []byte // factSize bytes each: a FactID, then a fingerprint
-	newest  []byte // a fact remembered since Decode, kept apart so that facts need no copy
-	records int
-	history []byte
-	added   []byte // records added since Decode, kept apart so that history needs no copy
-	renames Renames
+	facts    []byte // factSize bytes each
+	newFacts []byte // remembered since Decode, kept apart so that facts need no copy
+	history  history
+	renames  Renames
 }
 
 // Parked is an early event, kept whole so that it can become a dead letter.
@@ -43,103 +37,84 @@ type Parked struct {
 	WasDead bool
 }
 
-// wasDeadHeader, which no message can have, stores Parked.WasDead where code of format 1 can pass over it.
-const wasDeadHeader = "onceflow: was dead"
+// A ledger's first byte says which parts it has. One of format 1 begins with a length of at most 128.
+const (
+	format2   = 0xc0
+	hasParked = 1 << 0
+	hasAges   = 1 << 1 // Times has others than the newest record's
+)
 
-// Decode reads a ledger, which then shares b's memory but never changes it. An
+// Decode reads a ledger of either format, which then shares b's memory but never changes it. An
 // empty b is the zero Ledger.
-func Decode(b []byte) (Ledger, error) {
-	var l Ledger
-	if len(b) == 0 {
-		return l, nil
-	}
+func Decode(b []byte) (l Ledger, err error) {
 	r := wire.NewReader(b)
-	l.State, l.facts = r.Text(), r.Bytes()
-	for range r.Count() {
-		l.Parked = append(l.Parked, Parked{
-			Event: r.Text(), Fact: r.Text(), Deadline: r.Time(),
-			Meta: message.Meta{
-				ID: r.Text(), Stamp: idgen.ID(r.ID()), Subject: r.Text(), Header: r.Header(),
-				Stream: r.Text(), Sequence: r.Uint(), Stored: time.Unix(0, r.ID()),
-			},
-			Data: r.Bytes(),
-		})
-		p := &l.Parked[len(l.Parked)-1]
-		_, p.WasDead = p.Meta.Header[wasDeadHeader]
-		delete(p.Meta.Header, wasDeadHeader)
+	switch {
+	case len(b) == 0:
+	case b[0] < format2:
+		l.readFormat1(&r)
+	default:
+		l.read(&r)
 	}
-	l.records, l.history = r.Count(), r.Rest()
-	if r.Err() != nil || len(l.facts)%factSize != 0 {
-		return Ledger{}, fmt.Errorf("read the state machine's ledger: %w", wire.ErrCorrupt)
+	if err := r.Err(); err != nil {
+		return Ledger{}, fmt.Errorf("read the state machine's ledger: %w", err)
 	}
 	return l, nil
 }
 
-// Encode returns the ledger as it is stored.
+func (l *Ledger) read(r *wire.Reader) {
+	parts := r.Byte()
+	if parts&^(hasParked|hasAges) != format2 {
+		r.Fail()
+	}
+	l.facts, l.State = r.Next(uint64(r.Count()*factSize)), words.Field(r)
+	if parts&hasParked != 0 {
+		for range r.Count() {
+			p := readParked(r)
+			p.WasDead = r.Byte() != 0
+			l.Parked = append(l.Parked, p)
+		}
+	}
+	l.history.read(r, parts&hasAges != 0)
+}
+
+func readParked(r *wire.Reader) Parked {
+	return Parked{
+		Event: r.Text(), Fact: r.Text(), Deadline: r.Time(),
+		Meta: message.Meta{
+			ID: r.Text(), Stamp: idgen.ID(r.ID()), Subject: r.Text(), Header: r.Header(),
+			Stream: r.Text(), Sequence: r.Uint(), Stored: time.Unix(0, r.ID()),
+		},
+		Data: r.Bytes(),
+	}
+}
+
+// Encode returns the ledger as it is stored. The facts come first, so that a ledger which has
+// many changes only at its two ends.
 func (l *Ledger) Encode() []byte {
-	b := make([]byte, 0, 32+len(l.State)+len(l.facts)+len(l.newest)+len(l.history)+len(l.added))
-	b = wire.AppendCount(wire.AppendText(b, l.State), len(l.facts)+len(l.newest))
-	b = wire.AppendCount(append(append(b, l.facts...), l.newest...), len(l.Parked))
+	b := make([]byte, 1, 8+len(l.State)+len(l.facts)+len(l.newFacts)+l.history.size())
+	b[0] = format2
+	b = words.AppendField(append(append(wire.AppendCount(b, l.Facts()), l.facts...), l.newFacts...), l.State)
+	if len(l.Parked) > 0 {
+		b[0] |= hasParked
+		b = wire.AppendCount(b, len(l.Parked))
+	}
 	for i := range l.Parked {
-		p := &l.Parked[i]
-		m, header := &p.Meta, p.Meta.Header
-		if p.WasDead {
-			header = nats.Header{wasDeadHeader: {""}}
-			maps.Copy(header, m.Header)
-		}
-		b = wire.AppendTime(wire.AppendText(wire.AppendText(b, p.Event), p.Fact), p.Deadline)
-		b = wire.AppendID(wire.AppendText(b, m.ID), int64(m.Stamp))
-		b = wire.AppendHeader(wire.AppendText(b, m.Subject), header)
-		b = wire.AppendID(binary.AppendUvarint(wire.AppendText(b, m.Stream), m.Sequence), m.Stored.UnixNano())
-		b = wire.AppendText(b, p.Data)
+		b = l.Parked[i].append(b)
 	}
-	return append(append(wire.AppendCount(b, l.records), l.history...), l.added...)
-}
-
-// FactID stands for an event's name and fact within one entity.
-type FactID [12]byte
-
-const factSize = len(FactID{}) + 8
-
-// NewFactID derives a FactID. Stored ledgers depend on it: it must not change.
-func NewFactID(event, fact string) FactID {
-	sum := sha256.Sum256(append(wire.AppendText(make([]byte, 0, 128), event), fact...))
-	return FactID(sum[:])
-}
-
-// Facts is how many facts the ledger remembers.
-func (l *Ledger) Facts() int { return (len(l.facts) + len(l.newest)) / factSize }
-
-// Recall returns the fingerprint that a fact was remembered with.
-func (l *Ledger) Recall(id FactID) (fingerprint uint64, known bool) {
-	for _, facts := range [...][]byte{l.facts, l.newest} {
-		if i := find(facts, id); i >= 0 {
-			return binary.BigEndian.Uint64(facts[i+len(id):]), true
-		}
+	if l.history.hasAges() {
+		b[0] |= hasAges
 	}
-	return 0, false
+	return l.history.append(b)
 }
 
-// Remember adds a fact that Recall does not know.
-func (l *Ledger) Remember(id FactID, fingerprint uint64) {
-	l.newest = binary.BigEndian.AppendUint64(append(slices.Grow(l.newest, factSize), id[:]...), fingerprint)
-}
-
-// Forget removes a fact.
-func (l *Ledger) Forget(id FactID) {
-	for _, facts := range [...]*[]byte{&l.facts, &l.newest} {
-		if i := find(*facts, id); i >= 0 {
-			*facts = slices.Concat((*facts)[:i], (*facts)[i+factSize:])
-		}
+func (p *Parked) append(b []byte) []byte {
+	m := &p.Meta
+	b = wire.AppendTime(wire.AppendText(wire.AppendText(b, p.Event), p.Fact), p.Deadline)
+	b = wire.AppendID(wire.AppendText(b, m.ID), int64(m.Stamp))
+	b = wire.AppendHeader(wire.AppendText(b, m.Subject), m.Header)
+	b = wire.AppendID(binary.AppendUvarint(wire.AppendText(b, m.Stream), m.Sequence), m.Stored.UnixNano())
+	if b = wire.AppendText(b, p.Data); p.WasDead {
+		return append(b, 1)
 	}
-}
-
-func find(facts []byte, id FactID) int {
-	head := binary.LittleEndian.Uint64(id[:])
-	for i := 0; i < len(facts); i += factSize {
-		if binary.LittleEndian.Uint64(facts[i:]) == head && FactID(facts[i:]) == id {
-			return i
-		}
-	}
-	return -1
+	return append(b, 0)
 }

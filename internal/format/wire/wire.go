@@ -73,11 +73,35 @@ func (r *Reader) Uint() uint64 {
 	return v
 }
 
+// Int reads a signed varint.
+func (r *Reader) Int() int64 {
+	v, n := binary.Varint(r.rest)
+	r.skip(n)
+	return v
+}
+
+// Byte reads one byte.
+func (r *Reader) Byte() byte {
+	if b := r.Next(1); len(b) == 1 {
+		return b[0]
+	}
+	return 0
+}
+
+// Next reads n bytes.
+func (r *Reader) Next(n uint64) []byte {
+	if n > uint64(len(r.rest)) {
+		r.Fail()
+		return nil
+	}
+	return r.take(int(n))
+}
+
 // Count reads the number of items that follow, each at least one byte long.
 func (r *Reader) Count() int {
 	n := r.Uint()
 	if n > uint64(len(r.rest)) {
-		r.fail()
+		r.Fail()
 		return 0
 	}
 	return int(n)
@@ -86,7 +110,7 @@ func (r *Reader) Count() int {
 // ID reads what AppendID wrote.
 func (r *Reader) ID() int64 {
 	if len(r.rest) < 8 {
-		r.fail()
+		r.Fail()
 		return 0
 	}
 	return int64(binary.BigEndian.Uint64(r.take(8)))
@@ -100,8 +124,7 @@ func (r *Reader) Text() string { return string(r.Bytes()) }
 
 // Time reads what AppendTime wrote.
 func (r *Reader) Time() time.Time {
-	ms, n := binary.Varint(r.rest)
-	r.skip(n)
+	ms := r.Int()
 	if ms == 0 {
 		return time.Time{}
 	}
@@ -131,10 +154,11 @@ func (r *Reader) take(n int) []byte {
 // skip passes over a varint whose length encoding/binary gave as n.
 func (r *Reader) skip(n int) {
 	if n <= 0 {
-		r.fail()
+		r.Fail()
 		return
 	}
 	r.rest = r.rest[n:]
 }
 
-func (r *Reader) fail() { r.rest, r.err = nil, ErrCorrupt }
+// Fail gives up on a record that makes no sense.
+func (r *Reader) Fail() { r.rest, r.err = nil, ErrCorrupt }

@@ -4,22 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/onceflow/onceflow/internal/format/index"
 	"github.com/onceflow/onceflow/internal/format/limit"
-	"github.com/onceflow/onceflow/internal/store"
 	"github.com/onceflow/onceflow/internal/text"
 )
-
-// IndexChange returns what replacing an entity does to its key's entries under a plan, which may be nil.
-func IndexChange(plan *index.Plan, before, after *store.Entity) index.Change {
-	if plan == nil {
-		return index.Change{}
-	}
-	// One that is damaged has the entries of what can be read.
-	had, _ := index.Summarize(before.Number, before.Body)
-	has, _ := index.Summarize(after.Number, after.Body)
-	return plan.Diff(&had, &has)
-}
 
 // Attribute returns the values of one of the entity's attributes.
 func (r *Run) Attribute(name string) (values []string) {
