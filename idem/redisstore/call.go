@@ -28,7 +28,11 @@ func (b *backend) newCall(s *script, scope store.Scope, shards shardSet, more in
 	if scope.StoreID == 0 {
 		return c.add(b.waitKey(s, shards), "")
 	}
-	return c.add(b.waitKey(s, shards), packPermit(scope))
+	permit := packPermit(scope)
+	if scope.Share.Serial != 0 {
+		permit = scope.AppendShare(permit)
+	}
+	return c.add(b.waitKey(s, shards), permit)
 }
 
 // newKeyCall starts a call on one key that belongs to no scope.

@@ -37,3 +37,10 @@ func (b *backend) Verify(ctx context.Context, scope store.Scope) error {
 func (b *backend) SetEpoch(ctx context.Context, scope store.Scope) error {
 	return b.run(ctx, epochScript, b.newCalls(epochScript, unchecked(scope.Name), allShards, packPermit(scope))...)
 }
+
+// Admit implements store.Permits. A root and a tilde name the shares.
+func (b *backend) Admit(ctx context.Context, scope store.Scope) error {
+	share := scope.AppendShare(nil)
+	scope.Share = store.Share{}
+	return b.run(ctx, admitScript, b.newCalls(admitScript, scope, allShards, share)...)
+}

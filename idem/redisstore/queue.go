@@ -97,7 +97,7 @@ func (b *backend) ParcelIDs(ctx context.Context, scope string) (ids []store.Parc
 	return ids, nil
 }
 
-// ReadParcels implements store.Queues.
+// ReadParcels implements store.Outbox.
 func (b *backend) ReadParcels(ctx context.Context, scope string, ids []store.ParcelID) (parcels []store.Parcel, now time.Time, err error) {
 	parts := split(b, ids, parcelShard)
 	calls := make([]*call, len(parts))

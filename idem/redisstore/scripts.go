@@ -29,6 +29,7 @@ var (
 	getScript       = newScript(evenIfFull, "get")
 	bindScript      = newScript(evenIfFull, "bind").durably()
 	epochScript     = newScript(evenIfFull, "epoch").durably()
+	admitScript     = newScript(evenIfFull, "admit").durably()
 	verifyScript    = newScript(evenIfFull, "verify")
 	registersScript = newScript(evenIfFull, "registers")
 	swapScript      = newScript(evenIfFull, "swap").durably()

@@ -74,7 +74,7 @@ func (b *batch) lock(ctx context.Context, s session) error {
 	if err := s.load(ctx, b); err != nil {
 		return err
 	}
-	return b.checkPermit()
+	return b.checkPermit(ctx, s)
 }
 
 // save writes the batch's changes and its count, and has the session confirm what it witnessed.
@@ -91,7 +91,7 @@ func (b *batch) save(ctx context.Context, s session) error {
 	return s.save(ctx, b)
 }
 
-func (b *batch) checkPermit() error {
+func (b *batch) checkPermit(ctx context.Context, s session) error {
 	switch {
 	case b.scope.StoreID == 0:
 		return nil
@@ -99,8 +99,14 @@ func (b *batch) checkPermit() error {
 		return store.ErrForgot
 	case uint64(b.epoch) != b.scope.Epoch:
 		return store.ErrDeposed
+	case b.scope.Share.Serial == 0:
+		return nil
 	}
-	return nil
+	shares, err := readShares(ctx, s, b.scope.Name)
+	if err != nil {
+		return err
+	}
+	return shares.Check(b.scope)
 }
 
 // checkName refuses what MySQL outside its strict mode would cut short.

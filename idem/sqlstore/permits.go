@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -60,7 +61,7 @@ func (b *backend) Verify(ctx context.Context, scope store.Scope) error {
 		if _, err := one(ctx, s, "read_permit", []any{blob(scope.Name)}, &rows.storeID, &rows.epoch); err != nil {
 			return err
 		}
-		return rows.checkPermit()
+		return rows.checkPermit(ctx, s)
 	})
 }
 
@@ -83,6 +84,41 @@ func (b *backend) SetEpoch(ctx context.Context, scope store.Scope) error {
 		s.confirm() // MySQL writes nothing if the epoch is the same
 		_, err = s.exec(ctx, "set_epoch", int64(scope.Epoch), blob(scope.Name))
 		return err
+	})
+}
+
+// sharesGroup has a register for each scope with shares.
+const sharesGroup = "shares"
+
+func readShares(ctx context.Context, s session, scope string) (store.Shares, error) {
+	var shares []byte
+	_, err := one(ctx, s, "read_range", []any{blob(sharesGroup), blob(scope), blob(scope)}, new([]byte), &shares)
+	return shares, err
+}
+
+// Admit implements store.Permits. It waits for transactions that have checked the permit as SetEpoch does.
+func (b *backend) Admit(ctx context.Context, scope store.Scope) error {
+	return b.call(ctx, "admit a share", durable, func(s session) error {
+		rows := batch{scope: store.Scope{StoreID: scope.StoreID, Epoch: scope.Epoch}}
+		err := s.exclude(ctx, scope.Name)
+		if err == nil {
+			_, err = one(ctx, s, "lock_permit", []any{blob(scope.Name)}, new(int64))
+		}
+		if err == nil {
+			_, err = one(ctx, s, "read_permit", []any{blob(scope.Name)}, &rows.storeID, &rows.epoch)
+		}
+		if err = cmp.Or(err, rows.checkPermit(ctx, s)); err != nil {
+			return err
+		}
+		held, err := readShares(ctx, s, scope.Name)
+		if err != nil {
+			return err
+		}
+		next, err := held.With(scope)
+		if err != nil {
+			return err
+		}
+		return setRegister(ctx, s, blob(sharesGroup), blob(scope.Name), held, next)
 	})
 }
 

@@ -136,7 +136,7 @@ func (b *backend) ParcelIDs(ctx context.Context, scope string) (ids []store.Parc
 	return ids, err
 }
 
-// ReadParcels implements store.Queues.
+// ReadParcels implements store.Outbox.
 func (b *backend) ReadParcels(ctx context.Context, scope string, ids []store.ParcelID) (parcels []store.Parcel, _ time.Time, err error) {
 	nonces := column(ids, func(id store.ParcelID) int64 { return int64(id.Nonce) })
 	var now int64

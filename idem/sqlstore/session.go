@@ -128,7 +128,7 @@ func transact(ctx context.Context, db server, m mode, scope store.Scope, do func
 
 // hasten is transact for a claim or a commit, which it first tries without locks.
 func hasten(ctx context.Context, db server, m mode, scope store.Scope, do func(session) error) error {
-	if o, ok := db.(optimist); ok {
+	if o, ok := db.(optimist); ok && scope.Share.Serial == 0 { // its save checks no share
 		if err := o.try(ctx, m, do); classify(err) != conflict {
 			return err
 		}

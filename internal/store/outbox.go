@@ -21,6 +21,10 @@ type Outbox interface {
 	// the last one returned, until none comes. MaxSweepBytes applies.
 	Parcels(ctx context.Context, scope string, after ParcelID, limit int) ([]Parcel, time.Time, error)
 
+	// ReadParcels returns those of up to MaxBatch parcels that exist, in any order, and the store's
+	// time. It stops early once it has MaxSweepBytes.
+	ReadParcels(ctx context.Context, scope string, ids []ParcelID) ([]Parcel, time.Time, error)
+
 	// Requeue replaces a parcel's Since, Entries and Body and makes it due after
 	// wait. It does nothing if the parcel has been cleared.
 	Requeue(ctx context.Context, scope string, p Parcel, wait time.Duration) error

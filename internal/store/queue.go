@@ -26,10 +26,6 @@ type Queues interface {
 	// ParcelIDs lists, in any order, at least those parcels that are stored throughout the call.
 	ParcelIDs(ctx context.Context, scope string) ([]ParcelID, error)
 
-	// ReadParcels returns those of up to MaxBatch parcels that exist, in any order, and the store's
-	// time. It stops early once it has MaxSweepBytes.
-	ReadParcels(ctx context.Context, scope string, ids []ParcelID) ([]Parcel, time.Time, error)
-
 	// QueueScopes names every queue that holds a Queued message, and maybe others.
 	QueueScopes(ctx context.Context) ([]string, error)
 }

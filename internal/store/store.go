@@ -61,6 +61,8 @@ type Scope struct {
 	// their writes, and fail with ErrForgot or ErrDeposed, in that order. A
 	// zero StoreID turns the check off.
 	StoreID, Epoch uint64
+	// Share, unless it is zero, is part of the permit: it must be one that has been admitted.
+	Share Share
 }
 
 // Permits let a worker notice that the store forgot everything, and let the
@@ -83,6 +85,11 @@ type Permits interface {
 	// it returns, no call with another epoch writes anything, not even one that
 	// began before.
 	SetEpoch(ctx context.Context, scope Scope) error
+
+	// Admit checks the store id and the epoch, and puts scope.Share on every shard in place of the
+	// shares that have one of its partitions. It fails with ErrDeposed if one of those has a higher
+	// serial. Once it returns, no call with one of them writes anything, not even one that began before.
+	Admit(ctx context.Context, scope Scope) error
 }
 
 // Registers are small named values in groups, changed by compare-and-swap.

@@ -8,7 +8,7 @@
 --            names of the scope's other keys start with it.
 -- ARGV[1]    a key to write, or ''. WAIT covers only its connection's writes, and
 --            must also cover what a script merely read.
--- ARGV[2]    the permit to expect (store id 8, epoch 8), or '' for no check.
+-- ARGV[2]    the permit to expect (store id 8, epoch 8), or '' for no check. A share may follow.
 --
 -- If ARGV has a single element, that holds all the arguments, each after its length
 -- in 4 bytes. Some services limit their number.
@@ -25,6 +25,21 @@ if #ARGV == 1 then
   while at <= #packed do
     n = n + 1
     ARGV[n], at = struct.unpack('>I4c0', packed, at)
+  end
+end
+
+local SHARE = 48
+if #ARGV[2] > SHARE then
+  local share, names = sub(ARGV[2], -SHARE), {}
+  ARGV[2] = sub(ARGV[2], 1, -SHARE - 1)
+  for i = 2, #KEYS do
+    names[i - 1] = KEYS[i] .. '~'
+  end
+  for _, admitted in ipairs(call('MGET', unpack(names))) do
+    if not admitted or not string.find(admitted, share, 1, true) then
+      ARGV[2] = ARGV[2] .. '!' -- which no permit matches
+      break
+    end
   end
 end
 

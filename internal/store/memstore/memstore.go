@@ -31,6 +31,7 @@ var _ store.Backend = (*Store)(nil)
 // never changed, so a shallow copy is a snapshot.
 type scope struct {
 	storeID, epoch uint64
+	shares         store.Shares
 
 	tokens   map[store.TokenID]token
 	leases   map[string]lease // by key
@@ -92,7 +93,7 @@ func (s Snapshot) clone() Snapshot {
 	c := Snapshot{scopes: map[string]*scope{}, registers: map[string]map[string][]byte{}}
 	for name, sc := range s.scopes {
 		c.scopes[name] = &scope{
-			storeID: sc.storeID, epoch: sc.epoch,
+			storeID: sc.storeID, epoch: sc.epoch, shares: sc.shares,
 			tokens: maps.Clone(sc.tokens), leases: maps.Clone(sc.leases), entities: maps.Clone(sc.entities), index: maps.Clone(sc.index),
 			parcels: slices.Clone(sc.parcels), timers: slices.Clone(sc.timers), counts: slices.Clone(sc.counts),
 		}
@@ -140,7 +141,18 @@ func (sc *scope) check(guard store.Scope) error {
 	case guard.Epoch != sc.epoch:
 		return store.ErrDeposed
 	}
-	return nil
+	return sc.shares.Check(guard)
+}
+
+// Admit implements store.Permits.
+func (s *Store) Admit(_ context.Context, guard store.Scope) error {
+	sc, _ := s.begin(guard.Name)
+	defer s.end()
+	err := sc.check(store.Scope{StoreID: guard.StoreID, Epoch: guard.Epoch})
+	if err == nil {
+		sc.shares, err = sc.shares.With(guard)
+	}
+	return err
 }
 
 // SetEpoch implements store.Permits.

@@ -45,7 +45,7 @@ func (s *Store) ParcelIDs(_ context.Context, name string) (ids []store.ParcelID,
 	return ids, nil
 }
 
-// ReadParcels implements store.Queues.
+// ReadParcels implements store.Outbox.
 func (s *Store) ReadParcels(_ context.Context, name string, ids []store.ParcelID) (parcels []store.Parcel, _ time.Time, _ error) {
 	sc, now := s.begin(name)
 	defer s.end()

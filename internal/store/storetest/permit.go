@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"context"
 	"errors"
 	"math"
 
@@ -45,6 +46,35 @@ func (e *env) refuses(wrong store.Scope, want error) {
 		e.sameEntity("entity", g.Entity, store.Entity{})
 	}
 	e.noEffects(keys[0])
+}
+
+// fencesOff races commits with a call that deposes their scope.
+func (e *env) fencesOff(change func(next *store.Scope), fence func(context.Context, store.Scope) error) {
+	for round := range 5 {
+		keys := names(string(rune('a'+round)), 8)
+		claim, next := e.claimKeys("m", keys...), e.scope
+		change(&next)
+		seen := make([]int64, len(keys))
+		e.race(len(keys), func(i int) error {
+			if i != len(keys)/2 {
+				if err := e.b.Commit(e.Context(), e.newCommit(write(claim, i, "old"))); !errors.Is(err, store.ErrDeposed) {
+					return err
+				}
+				return nil
+			}
+			err := fence(e.Context(), next)
+			for j := 0; j < len(keys) && err == nil; j++ {
+				var entity store.Entity
+				entity, err = e.b.Entity(e.Context(), e.scope.Name, keys[j])
+				seen[j] = entity.Version
+			}
+			return err
+		})
+		for i, key := range keys {
+			equal(e, "version, against that just after the fence", e.entity(key).Version, seen[i])
+		}
+		e.scope = next
+	}
 }
 
 var permitCases = []testCase{
@@ -120,31 +150,7 @@ var permitCases = []testCase{
 
 	{"nothing is written once SetEpoch returns", func(e *env) {
 		e = e.bound()
-		for round := range 5 {
-			keys := names(string(rune('a'+round)), 8)
-			claim, next := e.claimKeys("m", keys...), e.scope
-			next.Epoch = store.Nonce()
-			seen := make([]int64, len(keys))
-			e.race(len(keys), func(i int) error {
-				if i != len(keys)/2 {
-					if err := e.b.Commit(e.Context(), e.newCommit(write(claim, i, "old"))); !errors.Is(err, store.ErrDeposed) {
-						return err
-					}
-					return nil
-				}
-				err := e.b.SetEpoch(e.Context(), next)
-				for j := 0; j < len(keys) && err == nil; j++ {
-					var entity store.Entity
-					entity, err = e.b.Entity(e.Context(), e.scope.Name, keys[j])
-					seen[j] = entity.Version
-				}
-				return err
-			})
-			for i, key := range keys {
-				equal(e, "version, against that just after SetEpoch", e.entity(key).Version, seen[i])
-			}
-			e.scope = next
-		}
+		e.fencesOff(func(next *store.Scope) { next.Epoch = store.Nonce() }, e.b.SetEpoch)
 	}},
 
 	{"an id is replaced only if it is the one expected", func(e *env) {

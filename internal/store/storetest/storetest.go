@@ -27,6 +27,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Backend) {
 		{"Entity", entityCases},
 		{"Bytes", bytesCases},
 		{"Permit", permitCases},
+		{"Share", shareCases},
 		{"Parcel", parcelCases},
 		{"Queue", queueCases},
 		{"Timer", timerCases},

@@ -262,10 +262,6 @@ func (s queueLink) ParcelIDs(ctx context.Context, scope string) (all []store.Par
 	return all, nil
 }
 
-func (s queueLink) ReadParcels(ctx context.Context, scope string, ids []store.ParcelID) ([]store.Parcel, time.Time, error) {
-	return query(ctx, s.storeLink, "ReadParcels", func() ([]store.Parcel, time.Time, error) { return s.p.store.ReadParcels(ctx, scope, ids) })
-}
-
 func (s queueLink) QueueScopes(ctx context.Context) ([]string, error) {
 	return call(ctx, s.storeLink, "QueueScopes", func() ([]string, error) { return s.p.store.QueueScopes(ctx) })
 }

@@ -212,6 +212,17 @@ func (s storeLink) SetEpoch(ctx context.Context, scope store.Scope) error {
 	})
 }
 
+func (s storeLink) Admit(ctx context.Context, scope store.Scope) error {
+	return command(ctx, s, "Admit", func() error {
+		s.p.note("the store is offered share %s by %s", short(scope.Share.Serial), s.p.process.Name)
+		return s.p.store.Admit(ctx, scope)
+	})
+}
+
+func (s storeLink) ReadParcels(ctx context.Context, scope string, ids []store.ParcelID) ([]store.Parcel, time.Time, error) {
+	return query(ctx, s, "ReadParcels", func() ([]store.Parcel, time.Time, error) { return s.p.store.ReadParcels(ctx, scope, ids) })
+}
+
 func (s storeLink) Entity(ctx context.Context, scope, key string) (store.Entity, error) {
 	return call(ctx, s, "Entity", func() (store.Entity, error) { return s.p.store.Entity(ctx, scope, key) })
 }
