@@ -11,14 +11,16 @@ import (
 
 	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/core/broker"
+	"github.com/onceflow/onceflow/internal/core/catalog"
 	"github.com/onceflow/onceflow/internal/core/ownstream"
 	"github.com/onceflow/onceflow/internal/core/registry"
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
-// ErrNotFound matches the error for a consumer, key or dead letter that does not exist.
-var ErrNotFound = errors.New("not found")
+// ErrNotFound matches the error for a consumer, producer, key or message that does not exist. It is
+// idem.ErrNotFound.
+var ErrNotFound = idem.ErrNotFound
 
 type notFoundError string
 
@@ -33,6 +35,7 @@ type servers struct {
 	js      jetstream.JetStream
 	broker  *broker.Client
 	backend store.Backend
+	counter *catalog.Counter
 }
 
 // Admin reaches the consumers of one NATS account and one store. It is safe for
@@ -41,11 +44,11 @@ type Admin struct{ servers }
 
 // New returns an Admin for the NATS and the store that the workers use. It does no I/O.
 func New(js jetstream.JetStream, s *idem.Store) *Admin {
-	return &Admin{servers{js: js, broker: broker.New(js), backend: store.Unwrap(s)}}
+	return &Admin{servers{js: js, broker: broker.New(js), backend: store.Unwrap(s), counter: new(catalog.Counter)}}
 }
 
-// Names returns, sorted, the consumers that have ever run.
-func (a *Admin) Names(ctx context.Context) ([]string, error) {
+// ConsumerNames returns, sorted, the consumers that have ever run.
+func (a *Admin) ConsumerNames(ctx context.Context) ([]string, error) {
 	var names []string
 	streams := a.js.StreamNames(ctx)
 	for stream := range streams.Name() {
@@ -74,7 +77,7 @@ type Consumer struct {
 // Consumer looks up a consumer by the name in its Config. The error for an unknown name matches
 // [ErrNotFound], and lists the known ones.
 func (a *Admin) Consumer(ctx context.Context, name string) (*Consumer, error) {
-	names, err := a.Names(ctx)
+	names, err := a.ConsumerNames(ctx)
 	switch {
 	case err != nil:
 		return nil, err
@@ -88,7 +91,7 @@ func (a *Admin) Consumer(ctx context.Context, name string) (*Consumer, error) {
 
 // Consumers looks up every consumer.
 func (a *Admin) Consumers(ctx context.Context) ([]*Consumer, error) {
-	names, err := a.Names(ctx)
+	names, err := a.ConsumerNames(ctx)
 	consumers := make([]*Consumer, len(names))
 	for i := 0; i < len(names) && err == nil; i++ {
 		consumers[i], err = a.open(ctx, names[i])

@@ -65,7 +65,8 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		"limit -1 is negative": selected,
 		"limit -2 is negative": grouped,
 		"-1s is negative":      c.Pause(ctx, -time.Second),
-		"Loss has returned":    c.AcceptLoss(ctx, Loss{Store: true}),
+		"neither MuteEmits":    c.Recover(ctx, ""),
+		"Loss has returned":    c.AcceptLoss(ctx, Loss{StoreLost: true}),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

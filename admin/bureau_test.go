@@ -71,7 +71,7 @@ func (d *bureau) start() *rig.Worker {
 				return d.after(err)
 			}
 			return err
-		}, consumer.OnDead(func(m *msg, _ error) error { return m.Emit("out.dead", []byte(m.Key+" dead")) })))
+		}, consumer.WithOnDead(func(m *msg, _ error) error { return m.Emit("out.dead", []byte(m.Key+" dead")) })))
 	w.AwaitReady()
 	return w
 }

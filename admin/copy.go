@@ -13,14 +13,6 @@ import (
 	"github.com/onceflow/onceflow/internal/store"
 )
 
-// Transferred is the result of Copy, Export or Import.
-type Transferred struct {
-	Consumer string `json:"consumer"`
-	Totals
-	// Already says that an earlier call had done the work, so the Totals are zero.
-	Already bool `json:"already_done"`
-}
-
 // maxClockGap is by how much the clocks of two stores may differ. Tokens, timers and emits keep their
 // times, which each store reads by its own clock.
 const maxClockGap = 5 * time.Second
@@ -56,7 +48,10 @@ func (c *Consumer) copy(ctx context.Context, target store.Backend, settings Tran
 	if err != nil {
 		return result, err
 	}
-	groups, err := c.prepareCopy(ctx, id, to)
+	if result.LeftOut, err = c.leftOut(ctx); err != nil {
+		return result, err
+	}
+	groups, err := c.prepareCopy(ctx, id, to, result.LeftOut)
 	if err != nil {
 		return result, err
 	}
@@ -72,7 +67,7 @@ func (c *Consumer) copy(ctx context.Context, target store.Backend, settings Tran
 
 // prepareCopy makes every check that needs no write, and asks for confirmation. It returns the
 // store's groups of registers.
-func (c *Consumer) prepareCopy(ctx context.Context, id uint64, to *arrival) (groups []string, err error) {
+func (c *Consumer) prepareCopy(ctx context.Context, id uint64, to *arrival, leftOut []string) (groups []string, err error) {
 	if err := c.planMove(ctx, id, to); err != nil {
 		return nil, err
 	}
@@ -90,7 +85,7 @@ func (c *Consumer) prepareCopy(ctx context.Context, id uint64, to *arrival) (gro
 	}
 	warnings, err := to.check(ctx, registers)
 	if err == nil {
-		err = to.settings.confirm(ctx, warnings)
+		err = to.settings.confirm(ctx, append(warnings, leftOut...))
 	}
 	return groups, err
 }

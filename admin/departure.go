@@ -64,24 +64,9 @@ func (c *Consumer) moved(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// checkMended refuses a store that lacks commits, or is still getting them back by a replay.
-func (c *Consumer) checkMended(ctx context.Context) error {
-	switch r, err := c.Rollback(ctx); {
-	case err != nil:
-		return err
-	case r != nil:
-		return r.loss.Explain(c.name)
-	}
-	replay, err := c.registry.Replay(ctx)
-	if replay.Awaited() != 0 {
-		return errors.New("a replay is mending the store; let workers run until `onceflow status` says that it has caught up")
-	}
-	return err
-}
-
 // checkLoss refuses a store that workers would refuse or wait on.
 func (c *Consumer) checkLoss(ctx context.Context) error {
-	if err := c.checkMended(ctx); err != nil {
+	if err := c.CheckStore(ctx); err != nil {
 		return err
 	}
 	loss, err := c.Loss(ctx)
@@ -171,7 +156,7 @@ func (c *Consumer) stand(ctx context.Context) (s export.Stand, err error) {
 	return export.Stand{Consumer: c.name, At: now, Position: store.Fingerprint(position)}, err
 }
 
-// kept returns what the store is known to have. It is called behind the fence, and checkMended must
+// kept returns what the store is known to have. It is called behind the fence, and CheckStore must
 // follow it.
 func (c *Consumer) kept(ctx context.Context) (note ownmsg.Note, err error) {
 	progress, _, err := c.registry.Progress(ctx)

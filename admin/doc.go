@@ -1,4 +1,4 @@
-// Package admin is what an operator can ask of a consumer and do to it, from any process that can
+// Package admin is what an operator can ask of a consumer or a producer and do to it, from any process that can
 // reach its NATS and its store, beside running workers and without the consumer's code. The
 // onceflow command and its web page are built on this package alone.
 //
@@ -17,12 +17,13 @@
 //
 // The methods by task:
 //
-//   - To see how a consumer stands: [Consumer.Status], [Admin.Doctor].
+//   - To see how things stand: [Consumer.Status], [Producer.Status], [Admin.Doctor].
 //   - To list entities: [Consumer.Keys].
 //   - To see what happened to a key: [Consumer.Explain], [Consumer.Follow], [Consumer.Diagram].
+//   - To learn whether the store can be believed: [Consumer.CheckStore].
 //   - To change or remove an entity: [Consumer.Repair], [Consumer.Erase], [Consumer.Lift].
 //   - To deal with dead letters: [Consumer.Causes], [Consumer.Letters], [Consumer.Select].
-//   - To deal with emitted messages that cannot be published: [Consumer.Outbox], [Admin.ProducerOutbox].
+//   - To deal with emitted messages that cannot be published: [Consumer.Outbox], [Producer.Outbox].
 //   - To stop and go on: [Consumer.Pause], [Consumer.Resume].
 //   - To mend a loss: [Consumer.PlanRecovery], [Consumer.Recover], [Consumer.AcceptLoss].
 //   - To change stores: [Consumer.Copy], [Consumer.Export], [Admin.Import].

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/internal/core/durable"
+	"github.com/onceflow/onceflow/internal/core/producing"
 	"github.com/onceflow/onceflow/internal/format/outbox"
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
 	"github.com/onceflow/onceflow/internal/format/record"
@@ -32,7 +33,7 @@ const (
 type Finding struct {
 	Level    Level  `json:"level"`
 	Consumer string `json:"consumer,omitempty"`
-	Part     string `json:"part"` // such as "NATS" or "stream ORDERS"
+	Part     string `json:"part"` // such as "NATS", "stream ORDERS" or "producer shop"
 	Setting  string `json:"setting"`
 	Risk     string `json:"risk,omitempty"`
 	Fix      string `json:"fix,omitempty"`
@@ -78,7 +79,7 @@ func (e *exam) result(format string, args ...any) []Finding {
 	return e.findings
 }
 
-// Doctor checks NATS, the store and some consumers against the promise. Every part
+// Doctor checks NATS, the store with its producers, and some consumers against the promise. Every part
 // that it has looked at gets at least one finding.
 func (a *Admin) Doctor(ctx context.Context, consumers []*Consumer, hints Hints) ([]Finding, error) {
 	sync, err := hints.fileSync(ctx)
@@ -107,6 +108,17 @@ func (a *Admin) Doctor(ctx context.Context, consumers []*Consumer, hints Hints) 
 			findings = append(findings, more...)
 		}
 	}
+	producers, err := a.producers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range producers {
+		more, err := p.examine(ctx)
+		if err != nil {
+			return nil, err
+		}
+		findings = append(findings, more...)
+	}
 	outputs, err := a.outputs(ctx, consumers, hints.Outputs)
 	for _, info := range outputs {
 		findings = append(findings, examineOutput(info, a.clustered(), len(hints.Outputs) > 0)...)
@@ -120,16 +132,16 @@ func (c *Consumer) examineIdentity(ctx context.Context) ([]Finding, error) {
 	loss, err := c.Loss(ctx)
 	e, accept := exam{consumer: c.name, part: "store"}, fmt.Sprintf("run `onceflow accept-loss %s`", c.name)
 	e.check(loss.moved != "", Unsafe, "the consumer is moving, or has moved", loss.moved, "correct --store, or run the copy or the import again")
-	e.check(loss.Store && loss.moved == "", Unsafe, "not the store that the consumer has used",
+	e.check(loss.StoreLost && loss.moved == "", Unsafe, "not the store that the consumer has used",
 		"its entities, timers and tokens are missing, and workers refuse to run",
 		"correct --store or restore the data; failing that, "+accept)
 	e.check(loss.RolledBack, Unsafe, "it has gone back in time",
 		"it lacks commits whose messages are acked, and workers handle nothing", fmt.Sprintf("run `onceflow recover %s --emits mute` or `--emits resend`; failing that, %s", c.name, accept))
-	e.check(loss.Lapse, Unsafe, "deliveries unacked for longer than tokens are kept",
+	e.check(loss.Lapsed, Unsafe, "deliveries unacked for longer than tokens are kept",
 		"those that were committed can take effect a second time, and workers refuse to start", "check them, then "+accept)
 	e.check(loss.OtherNATS, Unsafe, "the consumer belongs to another NATS installation",
 		"the two would share tokens, entities and timers, and workers refuse to run here", "correct --nats or --store; to move it here, "+accept)
-	e.check(!loss.Store && c.binding.Stream == "", Unknown, "no worker has run on this store",
+	e.check(!loss.StoreLost && c.binding.Stream == "", Unknown, "no worker has run on this store",
 		"the source stream and its durable consumer cannot be checked", "start a worker, and run this again")
 	return e.result("the one that the consumer has used"), err
 }
@@ -200,6 +212,17 @@ func (c *Consumer) examineOutbox(ctx context.Context) ([]Finding, error) {
 	return e.result("nothing waits for a missing stream"), nil
 }
 
+// examine makes a warning of all that the producer's status has to say, unless it is merely not running.
+func (p *Producer) examine(ctx context.Context) ([]Finding, error) {
+	s, err := p.Status(ctx)
+	e := exam{part: "producer " + p.name}
+	for i, n := range slices.Concat(s.Stalls, s.Notes) {
+		e.check(i < len(s.Stalls) || n.Code != "no_relay", Warning, strings.ReplaceAll(n.Code, "_", " "), n.Message,
+			fmt.Sprintf("cure that, until `onceflow status %s` no longer says so", p.name))
+	}
+	return e.result("nothing holds back its messages"), err
+}
+
 // outputs returns the named streams or, if none is named, those that could be outputs.
 func (a servers) outputs(ctx context.Context, consumers []*Consumer, named []string) (outputs []jetstream.StreamConfig, err error) {
 	for _, name := range named {
@@ -219,7 +242,7 @@ func (a servers) outputs(ctx context.Context, consumers []*Consumer, named []str
 	for info := range streams.Info() {
 		name := info.Config.Name
 		_, own := ownmsg.Consumer(name)
-		own = own || strings.HasPrefix(name, record.Names("").Stream())
+		own = own || strings.HasPrefix(name, record.Names("").Stream()) || strings.HasPrefix(name, producing.StreamPrefix)
 		bucket := strings.HasPrefix(name, "KV_") || strings.HasPrefix(name, "OBJ_")
 		onlySource := len(consumers) == 1 && consumers[0].binding.Stream == name // with several, one may feed another
 		if !own && !bucket && !onlySource && len(info.Config.Subjects) > 0 {

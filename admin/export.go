@@ -20,10 +20,13 @@ func (c *Consumer) Export(ctx context.Context, file io.Writer, settings Transfer
 	result := Transferred{Consumer: c.name}
 	id, err := c.storeID(ctx)
 	if err == nil {
-		err = c.checkMended(ctx)
+		err = c.CheckStore(ctx)
 	}
 	if err == nil {
 		err = c.checkIdle(ctx)
+	}
+	if err == nil {
+		result.LeftOut, err = c.leftOut(ctx)
 	}
 	if err == nil {
 		err = c.fenced(ctx, id, func(ctx context.Context, scope store.Scope) error {
@@ -45,7 +48,7 @@ func (c *Consumer) export(ctx context.Context, scope store.Scope, file io.Writer
 	registers, registersErr := c.readRegisters(ctx, groups)
 	counts, _, countsErr := c.backend.Counts(ctx, c.name)
 	kept, keptErr := c.kept(ctx)
-	if err := errors.Join(standErr, registersErr, countsErr, keptErr, c.checkMended(ctx)); err != nil {
+	if err := errors.Join(standErr, registersErr, countsErr, keptErr, c.CheckStore(ctx)); err != nil {
 		return err
 	}
 	id := store.Nonce()

@@ -127,7 +127,7 @@ func TestAnExportThatCannotBeComparedIsWarnedOf(t *testing.T) {
 			return nil
 		}}))(t)
 		wantError(t, warned, nil, "accept-loss test")
-		if !rig.Must(rig.Must(New(y.JS, target).Consumer(t.Context(), rig.Name))(t).Loss(t.Context()))(t).Store {
+		if !rig.Must(rig.Must(New(y.JS, target).Consumer(t.Context(), rig.Name))(t).Loss(t.Context()))(t).StoreLost {
 			t.Error("the store passes for the consumer's")
 		}
 	}

@@ -252,7 +252,7 @@ func hasAttribute(item *catalog.Item, name, value string) bool {
 }
 
 func (c *Consumer) readStates(ctx context.Context, s *Status) error {
-	counts, err := c.catalog().Count(ctx)
+	counts, err := c.counter.Count(ctx, c.catalog(), time.Now())
 	switch s.States, s.StatesAsOf = counts.States, counts.AsOf; {
 	case counts.Missing == nil:
 	case !errors.Is(counts.Missing, catalog.ErrTooMany):

@@ -17,12 +17,12 @@ import (
 
 // Loss is what an operator has to accept. All but Messages keep workers from starting.
 type Loss struct {
-	// Store says that the store is not the one that the consumer has used.
-	Store bool `json:"store_lost"`
+	// StoreLost says that the store is not the one that the consumer has used.
+	StoreLost bool `json:"store_lost"`
 	// RolledBack says that the store has gone back in time.
 	RolledBack bool `json:"rolled_back"`
-	// Lapse says that deliveries were left unacked for longer than tokens are kept.
-	Lapse bool `json:"lapsed"`
+	// Lapsed says that deliveries were left unacked for longer than tokens are kept.
+	Lapsed bool `json:"lapsed"`
 	// OtherNATS says that, in the store, the consumer belongs to another NATS installation.
 	OtherNATS bool `json:"other_nats"`
 	// Messages is about how many the stream has removed before they were handled, since the
@@ -41,7 +41,7 @@ type Loss struct {
 func (l Loss) None() bool { return !l.StopsWorkers() && !l.RolledBack && l.Messages == 0 }
 
 // StopsWorkers reports whether workers exit because of the loss, instead of waiting or going on.
-func (l Loss) StopsWorkers() bool { return l.Store || l.Lapse || l.OtherNATS }
+func (l Loss) StopsWorkers() bool { return l.StoreLost || l.Lapsed || l.OtherNATS }
 
 // Loss finds out what the consumer has lost.
 func (c *Consumer) Loss(ctx context.Context) (loss Loss, err error) {
@@ -60,14 +60,14 @@ func (l *Loss) detail(format string, args ...any) {
 
 func (c *Consumer) findStoreLoss(ctx context.Context, loss *Loss) (err error) {
 	if loss.moved, err = c.moved(ctx); loss.moved != "" {
-		loss.Store = true
+		loss.StoreLost = true
 		loss.detail("%s", loss.moved)
 		loss.detail("Accept this only if the other store is gone for good. The consumer then goes on with what this store has, and without all the rest.")
 	}
-	if loss.Store || err != nil {
+	if loss.StoreLost || err != nil {
 		return err
 	}
-	if loss.Store, err = c.storeLost(ctx); loss.Store {
+	if loss.StoreLost, err = c.storeLost(ctx); loss.StoreLost {
 		loss.detail("The store is not the one that this consumer has used: it has lost its data, or --store names another.")
 		loss.detail("Gone with the data are the entities, the timers, emitted messages not yet published, and the tokens. " +
 			"Unacked deliveries and producers' duplicates can therefore take effect a second time.")
@@ -101,7 +101,7 @@ func (c *Consumer) findOtherNATS(ctx context.Context, loss *Loss) error {
 }
 
 func (c *Consumer) findRollback(ctx context.Context, loss *Loss) (err error) {
-	if loss.rollback, err = c.Rollback(ctx); loss.rollback != nil {
+	if loss.rollback, err = c.rollback(ctx); loss.rollback != nil {
 		loss.RolledBack = true
 		loss.detail("%s", loss.rollback)
 		loss.detail("If the loss is accepted, those messages stay acked and their effects stay undone: entities keep their older states, " +
@@ -138,7 +138,7 @@ func (c *Consumer) findGaps(ctx context.Context, loss *Loss) error {
 		}
 	}
 
-	if loss.Lapse = same && progress.Lapsed(now, v.Durable, inbox); loss.Lapse {
+	if loss.Lapsed = same && progress.Lapsed(now, v.Durable, inbox); loss.Lapsed {
 		loss.detail("Deliveries were left unacked, and no worker has run or the consumer has been paused for %v, longer than tokens are kept (%v). "+
 			"Those that had been committed will take effect a second time.", now.Sub(progress.Seen).Round(time.Second), progress.Retention)
 		if source := v.Durable; source != nil && source.NumAckPending > 0 {
@@ -168,7 +168,7 @@ func (c *Consumer) AcceptLoss(ctx context.Context, loss Loss) error {
 	if loss.of != c.name {
 		return fmt.Errorf("accept a loss of consumer %s: it is not one that this consumer's Loss has returned", c.name)
 	}
-	if loss.Store {
+	if loss.StoreLost {
 		if err := c.own.ForgetStoreID(ctx); err != nil {
 			return fmt.Errorf("forget the store's id: %w", err)
 		}
@@ -186,11 +186,11 @@ func (c *Consumer) AcceptLoss(ctx context.Context, loss Loss) error {
 		}
 		return c.registry.Move(ctx, *site)
 	}
-	if !loss.Lapse && loss.Messages == 0 {
+	if !loss.Lapsed && loss.Messages == 0 {
 		return nil
 	}
 	_, err := c.registry.UpdateProgress(ctx, func(p *registry.Progress, now time.Time) error {
-		if loss.Lapse {
+		if loss.Lapsed {
 			p.Seen = now
 		}
 		p.Lost.Accepted = max(p.Lost.Accepted, loss.lostInAll)

@@ -8,14 +8,12 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/internal/core/handling"
-	"github.com/onceflow/onceflow/internal/core/producing"
 	"github.com/onceflow/onceflow/internal/core/registry"
 	"github.com/onceflow/onceflow/internal/format/outbox"
 	"github.com/onceflow/onceflow/internal/format/record"
@@ -35,25 +33,6 @@ type Outbox struct {
 // Outbox returns the consumer's outbox.
 func (c *Consumer) Outbox() *Outbox {
 	return &Outbox{servers: c.servers, owner: "consumer " + c.name, docket: registry.Docket{Store: c.backend, Scope: c.name}, lease: c.binding.Lease}
-}
-
-// ProducerOutbox returns a producer's outbox. The error for an unknown name matches [ErrNotFound].
-func (a *Admin) ProducerOutbox(ctx context.Context, name string) (*Outbox, error) {
-	names, err := a.Producers(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if !slices.Contains(names, name) {
-		return nil, notFound("there is no producer %.100q; the store has: %s", name, cmp.Or(strings.Join(names, ", "), "none"))
-	}
-	relays, _, err := registry.Relays(ctx, a.backend, name)
-	if err != nil {
-		return nil, err
-	}
-	return &Outbox{
-		servers: a.servers, owner: "producer " + name, docket: registry.Docket{Store: a.backend, Scope: producing.Scope(name)},
-		lease: cmp.Or(relays[name].Lease, producing.DefaultLease),
-	}, nil
 }
 
 // outboxAdvice names the commands for an outbox, given their arguments.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/consumer"
 	"github.com/onceflow/onceflow/fsm"
@@ -192,13 +193,17 @@ func TestATypedRepairOfARoutedMachineThatHasEvolved(t *testing.T) {
 		e.State, e.Data = "open", e.Data+10
 		e.CancelTimer("expire")
 		e.CancelTimer("not set")
-		return e.Emit("out.note", e.Data, nil)
+		return e.Emit("out.note", e.Data, consumer.WithHeader("By", "desk"), consumer.WithDelay(time.Millisecond))
 	}))
 	d.OK(lookUp(d.Rig).Repair(t.Context(), "b", Repair{Version: 1, Why: "a test", State: "open", Data: []byte(`["in","the old","shape"]`)}))
 	for key, want := range map[string]int{"a": 11, "b": 3} {
 		if got := rig.Must(fsm.Get[int](t.Context(), d.Store, d.cfg, key))(t); got.Data != want || got.State != "open" || !strings.Contains(got.History[1].Note, "@") {
 			t.Errorf("%s is %+v", key, got)
 		}
+	}
+	d.AwaitOut(3)
+	if !slices.ContainsFunc(d.Messages("OUT"), func(m *jetstream.RawStreamMsg) bool { return string(m.Data) == "11" && m.Header.Get("By") == "desk" }) {
+		t.Error("the emit has lost its header")
 	}
 	d.wantOut("a unpaid", "b unpaid", "11")
 	if err := edit("c", func(*fsm.Edit[int]) error { return nil }); !errors.Is(err, idem.ErrNotFound) {
@@ -229,7 +234,7 @@ func TestRepairsRaceHandlersTimersAndRedrives(t *testing.T) {
 		for range repairers {
 			group.Go(func() {
 				for made := 0; made < rounds; {
-					switch err := fsm.Repair(ctx, r.JS, r.Store, cfg, "a", "a test", func(e *fsm.Edit[int]) error { e.Data++; return e.Emit("out.sum", e.Data, nil) }); {
+					switch err := fsm.Repair(ctx, r.JS, r.Store, cfg, "a", "a test", func(e *fsm.Edit[int]) error { e.Data++; return e.Emit("out.sum", e.Data) }); {
 					case err == nil:
 						made++
 					case !errors.Is(err, fsm.ErrChanged):

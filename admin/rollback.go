@@ -47,8 +47,16 @@ type KeySample struct {
 	First []string `json:"first"`
 }
 
-// Rollback returns what the store has lost, or nil if it has not gone back in time.
-func (c *Consumer) Rollback(ctx context.Context) (*Rollback, error) {
+// CheckStore returns nil if the store is the consumer's, and has all that the consumer has acked.
+// Otherwise what Explain, Keys and consumer.Get read there is out of date. The error then says what to
+// do, and matches consumer.ErrStoreLost, or consumer.ErrRolledBack until a replay has caught up.
+func (c *Consumer) CheckStore(ctx context.Context) error {
+	_, err := rollback.Sound(ctx, c.own, c.backend, c.name)
+	return err
+}
+
+// rollback returns what the store has lost, or nil if it has not gone back in time.
+func (c *Consumer) rollback(ctx context.Context) (*Rollback, error) {
 	survey, err := rollback.Find(ctx, c.own, c.backend, c.name)
 	loss := survey.Loss()
 	if loss == nil {
@@ -101,7 +109,7 @@ func (c *Consumer) planRecovery(ctx context.Context) (*Recovery, *rollback.Repla
 		return nil, nil, cmp.Or(err, fmt.Errorf("the store is not the one that consumer %s has used, so there is nothing to replay onto. "+
 			"Check --store, restore a backup or import an export first, or run `onceflow accept-loss %[1]s`", c.name))
 	}
-	r, err := c.Rollback(ctx)
+	r, err := c.rollback(ctx)
 	if r == nil || err != nil {
 		return nil, nil, err
 	}
@@ -119,11 +127,23 @@ func (c *Consumer) planRecovery(ctx context.Context) (*Recovery, *rollback.Repla
 	}, replay, nil
 }
 
+// Replay says what becomes of the emits of the messages that [Consumer.Recover] has handled again.
+// Those that JetStream had not acked always emit.
+type Replay string
+
+// The ways to replay.
+const (
+	MuteEmits   Replay = "mute"   // they are dropped
+	ResendEmits Replay = "resend" // they are sent again, under new ids
+)
+
 // Recover stops any worker that has not noticed the rollback, and prepares the replay, which
-// workers then carry out. With mute, they drop the emits of what JetStream had acked; without, they
-// send those again under new ids. It goes on although messages are gone from the stream, so look at
+// workers then carry out. It goes on although messages are gone from the stream, so look at
 // [Consumer.PlanRecovery] first. It can be interrupted, and called again.
-func (c *Consumer) Recover(ctx context.Context, mute bool) error {
+func (c *Consumer) Recover(ctx context.Context, how Replay) error {
+	if how != MuteEmits && how != ResendEmits {
+		return fmt.Errorf("recover consumer %s: the replay %.40q is neither MuteEmits nor ResendEmits", c.name, how)
+	}
 	if err := c.stopWorkers(ctx); err != nil {
 		return err
 	}
@@ -131,7 +151,7 @@ func (c *Consumer) Recover(ctx context.Context, mute bool) error {
 	if replay == nil {
 		return err
 	}
-	return replay.Prepare(ctx, mute)
+	return replay.Prepare(ctx, how == MuteEmits)
 }
 
 func (c *Consumer) stopWorkers(ctx context.Context) error {

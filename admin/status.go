@@ -40,7 +40,8 @@ type Status struct {
 	Throttled int       `json:"throttled"`
 	Breakers  []Breaker `json:"breakers"`
 	// States is how many entities are in each state, as consumer.Consumer.States counts them. Unless
-	// StatesAsOf is zero, those that the index does not count are as of then.
+	// StatesAsOf is zero, some are as of then: they are from an audit of the index, or took so much
+	// reading that this Admin keeps them, for up to 20 seconds.
 	States     map[string]int `json:"states"`
 	StatesAsOf time.Time      `json:"states_as_of,omitzero"`
 
@@ -86,12 +87,12 @@ func (c *Consumer) Status(ctx context.Context) (s Status, err error) {
 
 func (c *Consumer) readLoss(ctx context.Context, s *Status) error {
 	loss, err := c.Loss(ctx)
-	if loss.Store || loss.moved != "" {
+	if loss.StoreLost || loss.moved != "" {
 		s.Stalls = s.Stalls[:0] // what this store says of workers is beside the point
 	}
 	if loss.moved != "" {
 		s.stall("moved", "%s", loss.moved)
-	} else if loss.Store {
+	} else if loss.StoreLost {
 		s.stall("store_lost", "The store is not the one that this consumer has used, and workers refuse to run on it. "+
 			"Check --store; if its data is gone for good, run `onceflow accept-loss %s`.", c.name)
 	}
@@ -108,7 +109,7 @@ func (c *Consumer) readLoss(ctx context.Context, s *Status) error {
 		s.stall("other_nats", "In this store, the consumer belongs to another NATS installation, and workers refuse to run on this one. "+
 			"Check --nats and --store; to move it here for good, run `onceflow accept-loss %s`.", c.name)
 	}
-	if loss.Lapse {
+	if loss.Lapsed {
 		s.stall("lapsed", "Deliveries have been unacked for longer than tokens are kept, and workers refuse to start. "+
 			"Run `onceflow accept-loss %s`.", c.name)
 	}

@@ -37,6 +37,16 @@ func (t Transfer) confirm(ctx context.Context, warnings []string) error {
 	return t.Confirm(ctx, warnings)
 }
 
+// Transferred is the result of Copy, Export or Import.
+type Transferred struct {
+	Consumer string `json:"consumer"`
+	Totals
+	// Already says that an earlier call had done the work, so the Totals are zero.
+	Already bool `json:"already_done"`
+	// LeftOut says in words what else the store holds that Copy and Export do not take: producers.
+	LeftOut []string `json:"left_out,omitempty"`
+}
+
 // Totals counts what has been transferred. Parked events are part of their entities.
 type Totals struct {
 	Entities int `json:"entities"`

@@ -96,7 +96,7 @@ func (y *tally) wantReplayed(keys []string, events int) {
 	y.T.Helper()
 	w := y.startOn(y.Store)
 	testenv.Eventually(y.T, "the worker to notice the rollback", func() bool { return errors.Is(w.Ready(), consumer.ErrRolledBack) })
-	y.OK(y.admin().Recover(y.T.Context(), true))
+	y.OK(y.admin().Recover(y.T.Context(), MuteEmits))
 	y.AwaitLog("the replay has caught up")
 	y.Settle(w)
 	w.Stop()
@@ -115,7 +115,7 @@ func (y *tally) wantHealed(keys []string, want []store.Entity) {
 	y.T.Helper()
 	w := y.startOn(y.Store)
 	testenv.Eventually(y.T, "the worker to heal the store, or give up", func() bool {
-		r, err := y.admin().Rollback(y.T.Context())
+		r, err := y.admin().rollback(y.T.Context())
 		if r != nil && r.Unhealed != nil {
 			y.T.Fatal(r)
 		}
@@ -291,7 +291,7 @@ func TestAStoreThatAwaitsMendingIsNeitherCopiedNorExported(t *testing.T) {
 		return nil
 	}})), nil, "gone back in time")
 	refused("onceflow recover test")
-	y.OK(y.admin().Recover(ctx, true))
+	y.OK(y.admin().Recover(ctx, MuteEmits))
 	refused("replay")
 	if groups := rig.Must(store.Unwrap(target).Groups(ctx))(t); groups != nil {
 		t.Errorf("refused calls wrote %q", groups)

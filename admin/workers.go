@@ -43,17 +43,17 @@ type Worker struct {
 
 // SlowHandler is a handler that is still running, and its message or timer.
 type SlowHandler struct {
-	Key      string  `json:"key"`
-	ID       string  `json:"id"`
-	Timer    string  `json:"timer"`
-	Sequence uint64  `json:"sequence"`
-	Seconds  float64 `json:"seconds"`
+	Key       string  `json:"key"`
+	MessageID string  `json:"message_id"`
+	Timer     string  `json:"timer"`
+	Sequence  uint64  `json:"sequence"`
+	Seconds   float64 `json:"seconds"`
 }
 
 func slowHandlers(stored []registry.Handler) []SlowHandler {
 	handlers := make([]SlowHandler, len(stored))
 	for i, h := range stored {
-		handlers[i] = SlowHandler(h)
+		handlers[i] = SlowHandler{Key: h.Key, MessageID: h.ID, Timer: h.Timer, Sequence: h.Sequence, Seconds: h.Seconds}
 	}
 	return handlers
 }

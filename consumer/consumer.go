@@ -8,8 +8,12 @@
 // world should pass on [Meta.IdempotencyKey]. Without a fault it runs once.
 //
 // [New] makes a consumer of independent messages. [NewKeyed] makes one whose
-// messages are about entities, such as orders, each with state of its own. Any
-// number of processes may run the same consumer.
+// messages are about entities, such as orders, each with state of its own.
+// [NewRouted] gives each type of message a Go type and a handler. Any number of
+// processes may run the same consumer.
+//
+// Other programs can read an entity with [Get], wait for one with [Wait], and get a
+// handler's reply with [Call].
 package consumer
 
 import (

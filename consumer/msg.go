@@ -74,20 +74,7 @@ func (m *Msg[T]) Emit(subject string, v any, opts ...EmitOption) error {
 	if m.run == nil {
 		return errNoRun
 	}
-	var (
-		header nats.Header
-		delay  time.Duration
-	)
-	for _, opt := range opts {
-		if opt.delays {
-			delay = opt.delay
-			continue
-		}
-		if header == nil {
-			header = make(nats.Header, len(opts))
-		}
-		header.Add(opt.name, opt.value)
-	}
+	header, delay := handling.ReadEmitOptions(opts)
 	return m.run.Emit(subject, header, v, delay)
 }
 
@@ -100,19 +87,17 @@ func (m *Msg[T]) NewID() (idgen.ID, error) {
 }
 
 // EmitOption is an option of [Msg.Emit].
-type EmitOption struct {
-	name, value string
-	delays      bool
-	delay       time.Duration
-}
+type EmitOption struct{ emitOption }
+
+type emitOption = handling.EmitOption
 
 // WithHeader adds a header to an emitted message. Nats-Msg-Id is onceflow's to set.
-func WithHeader(name, value string) EmitOption { return EmitOption{name: name, value: value} }
+func WithHeader(name, value string) EmitOption { return EmitOption{handling.WithHeader(name, value)} }
 
 // WithDelay has an emitted message published after a while, when a timer set for then would fire.
 // It keeps no order with other emits, has at most 2 MiB, and cannot be cancelled: for that, set a
 // timer and emit when it fires.
-func WithDelay(d time.Duration) EmitOption { return EmitOption{delays: true, delay: d} }
+func WithDelay(d time.Duration) EmitOption { return EmitOption{handling.WithDelay(d)} }
 
 func attach[T any](value any, meta *handling.Meta, run *handling.Run) any {
 	m, ok := value.(*Msg[T])

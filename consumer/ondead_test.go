@@ -27,7 +27,7 @@ func TestOnDeadEmitsOnceWithTheLetter(t *testing.T) {
 				return nil
 			}
 			return errors.Join(m.Emit("out.dropped", 0), errors.New("declined"))
-		}, consumer.WithID(func(m *msg) string { return m.Data.ID }), consumer.OnDead(func(m *msg, cause error) error {
+		}, consumer.WithID(func(m *msg) string { return m.Data.ID }), consumer.WithOnDead(func(m *msg, cause error) error {
 			err := m.Emit("out.undo", m.Key+" "+m.Timer+" "+cause.Error())
 			if m.Reply(1) == nil {
 				t.Error("a reply is accepted, which nobody would get")
@@ -50,7 +50,7 @@ func TestOnDeadEmitsOnceWithTheLetter(t *testing.T) {
 	k.Deliver([]byte("{"))
 	k.Advance(2 * time.Hour)
 	for _, l := range k.DeadLetters() {
-		if failed := slices.Contains([]string{"panics", "exits", "errs"}, l.Key); failed != strings.HasPrefix(l.Error, "OnDead failed") ||
+		if failed := slices.Contains([]string{"panics", "exits", "errs"}, l.Key); failed != strings.HasPrefix(l.Error, "WithOnDead failed") ||
 			failed && !strings.HasSuffix(l.Error, "declined") {
 			t.Errorf("the letter of %q says %q", l.Key, l.Error)
 		}

@@ -23,13 +23,13 @@ func WithFingerprint[T any](content func(T) []byte) Option[T] {
 	return Option[T]{func(r *reader[T]) { r.content = content }}
 }
 
-// OnDead has a function called when a message or timer becomes a dead letter. What it emits is
+// WithOnDead has a function called when a message or timer becomes a dead letter. What it emits is
 // committed with the letter, so that a saga can compensate. It must do no I/O. If it fails, its emits
 // are dropped, and the letter says why.
 //
 // It is called once for a message: not again if a redrive fails, and not for one that cannot be
 // decoded, or that reuses the id of another.
-func OnDead[T any](dead func(m *Msg[T], cause error) error) Option[T] {
+func WithOnDead[T any](dead func(m *Msg[T], cause error) error) Option[T] {
 	return Option[T]{func(r *reader[T]) { r.dead = dead }}
 }
 

@@ -74,13 +74,13 @@ func newRoute[T any](t Type[T], keyed, hasHandler bool, handle func(context.Cont
 	return r
 }
 
-// IgnoreUnknown makes [NewRouted] pass over a message that no route takes, in place of a dead letter.
-func IgnoreUnknown() Option[any] {
+// WithIgnoreUnknown makes [NewRouted] pass over a message that no route takes, in place of a dead letter.
+func WithIgnoreUnknown() Option[any] {
 	return Option[any]{func(r *reader[any]) { r.ignoreUnknown = true }}
 }
 
 // NewRouted makes a consumer with a Go type and a handler for each type of message. The first route
-// that takes a message gets it. If there is none, the message is a dead letter; see [IgnoreUnknown].
+// that takes a message gets it. If there is none, the message is a dead letter; see [WithIgnoreUnknown].
 // Either way, it is left to workers with a higher Config.Version while there are any.
 //
 // The routes are all made by [On], or else by [OnKeyed] and fsm.Routes. Those of one key share its

@@ -104,7 +104,7 @@ func TestEachTypeHasItsHandlerKeyAndID(t *testing.T) {
 			raw("in.x", "a", "Kind", "close"),
 			raw("in.x", "a", "Kind", "open"),
 		)
-		w := r.Start(consumer.NewRouted(r.JS, r.Store, r.Config(), accounts(), consumer.OnDead(func(m *consumer.Msg[any], _ error) error {
+		w := r.Start(consumer.NewRouted(r.JS, r.Store, r.Config(), accounts(), consumer.WithOnDead(func(m *consumer.Msg[any], _ error) error {
 			account, _ := consumer.As[[]byte](m)
 			return account.Emit("out.dead", account.Data)
 		})))
@@ -130,7 +130,7 @@ func TestAnUnknownTypeIsIgnoredUnlessNewerCodeMayKnowIt(t *testing.T) {
 	t.Parallel()
 	newer := routedConfig
 	newer.Version = 1
-	k := consumertest.New(t, routed(routedConfig, accounts()[1:], consumer.IgnoreUnknown()))
+	k := consumertest.New(t, routed(routedConfig, accounts()[1:], consumer.WithIgnoreUnknown()))
 	message := raw("in.eu.deposit", `{"Account":"a","ID":"1","Cents":10}`)
 	if got := k.Deliver(message); got.Outcome != consumer.Done || len(k.DeadLetters()) > 0 {
 		t.Fatalf("an unknown type: %+v", got)
@@ -139,7 +139,7 @@ func TestAnUnknownTypeIsIgnoredUnlessNewerCodeMayKnowIt(t *testing.T) {
 		t.Errorf("a known type that cannot be decoded: %+v", got)
 	}
 	k.Deploy(routed(newer, accounts()))
-	k.Deploy(routed(routedConfig, accounts()[1:], consumer.IgnoreUnknown()))
+	k.Deploy(routed(routedConfig, accounts()[1:], consumer.WithIgnoreUnknown()))
 	if got := k.Deliver(message); got.Outcome != consumer.Snoozed {
 		t.Fatalf("beside newer code: %+v", got)
 	}
@@ -149,7 +149,7 @@ func TestAnUnknownTypeIsIgnoredUnlessNewerCodeMayKnowIt(t *testing.T) {
 		t.Errorf("the newer code charged %v", fees)
 	}
 
-	k.Deploy(routed(routedConfig, accounts()[1:], consumer.IgnoreUnknown()))
+	k.Deploy(routed(routedConfig, accounts()[1:], consumer.WithIgnoreUnknown()))
 	k.Deliver(message)
 	if k.Advance(time.Minute); len(k.DeadLetters()) != 2 || k.DeadLetters()[1].Subject != "in.eu.deposit" {
 		t.Errorf("after a rollback, the dead letters are %+v", k.DeadLetters())
@@ -162,7 +162,7 @@ func TestAnOrderedConsumerPassesOverAnUnknownType(t *testing.T) {
 	cfg := r.Config()
 	cfg.Ordered, cfg.BlockOnFailure = true, true
 	r.Publish(raw("in.x", "?"), raw("in.eu.deposit", `{"Account":"a","ID":"1","Cents":10}`))
-	w := r.Start(consumer.NewRouted(r.JS, r.Store, cfg, accounts(), consumer.IgnoreUnknown()))
+	w := r.Start(consumer.NewRouted(r.JS, r.Store, cfg, accounts(), consumer.WithIgnoreUnknown()))
 	r.AwaitOut(1)
 	r.Settle(w)
 	if n := r.Count(consumer.Dead); n > 0 {

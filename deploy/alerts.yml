@@ -129,8 +129,8 @@ groups:
           summary: "No process relays for producer {{ $labels.producer }}, or none can read its store"
           description: "Its messages and the ticks of its schedules wait. The processes' logs say whether NATS or the store is away."
 
-      - alert: OnceflowProducerStoreWentBack
-        expr: time() - max by (producer) (onceflow_producer_store_went_back_timestamp_seconds > 0) < 3600
+      - alert: OnceflowProducerStoreRolledBack
+        expr: time() - max by (producer) (onceflow_producer_store_rolled_back_timestamp_seconds > 0) < 3600
         labels: {severity: critical}
         annotations:
           summary: "The store of producer {{ $labels.producer }} has gone back in time"

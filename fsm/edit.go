@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/consumer"
@@ -38,13 +37,14 @@ type Edit[D any] struct {
 	change ownmsg.Change
 }
 
-// Emit adds a message to the repair, as consumer.Msg.Emit does to a handler's effects. header may be nil.
-func (e *Edit[D]) Emit(subject string, v any, header nats.Header) error {
+// Emit adds a message to the repair, as consumer.Msg.Emit does to a handler's effects.
+func (e *Edit[D]) Emit(subject string, v any, opts ...consumer.EmitOption) error {
 	data, err := handling.Marshal(e.codec, v)
 	if err != nil {
 		return fmt.Errorf("emit to %.200q: %w", subject, err)
 	}
-	e.change.Emits = append(e.change.Emits, ownmsg.ChangeEmit{Subject: subject, Header: header, Data: bytes.Clone(data)})
+	header, delay := handling.ReadEmitOptions(opts)
+	e.change.Emits = append(e.change.Emits, ownmsg.ChangeEmit{Subject: subject, Header: header, Delay: delay, Data: bytes.Clone(data)})
 	return nil
 }
 

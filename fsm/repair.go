@@ -12,9 +12,9 @@ import (
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
 )
 
-// RepairEvent is the event of a repair, in the history and for Config.OnTransition. That is called
-// if the repair changes the state, and can refuse it with an error. The handler sees the repair as
-// a timer of this name.
+// RepairEvent, "onceflow.repair", is the event of a repair, in the history and for Config.OnTransition.
+// That is called if the repair changes the state, and can refuse it with an error. The handler sees the
+// repair as a timer of this name.
 const RepairEvent = envelope.RepairTimer
 
 var errDropped = errors.New("dropped by a repair")

@@ -73,7 +73,7 @@ func invoices() fsm.Config[any, int] {
 func invoiceKit(t *testing.T) *consumertest.Kit {
 	return consumertest.New(t, func(js jetstream.JetStream, s *idem.Store) (*consumer.Consumer, error) {
 		return consumer.NewRouted(js, s, consumer.Config{Name: rig.Name, Stream: "IN"}, fsm.Routes(rig.Must(fsm.New(invoices()))(t)),
-			consumer.OnDead(func(m *consumer.Msg[any], _ error) error { return m.Emit("undo", m.Type+" "+m.Key) }))
+			consumer.WithOnDead(func(m *consumer.Msg[any], _ error) error { return m.Emit("undo", m.Type+" "+m.Key) }))
 	})
 }
 

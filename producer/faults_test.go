@@ -126,13 +126,13 @@ func TestAStoreThatGoesBackIsReported(t *testing.T) {
 			if restore(); !running {
 				stop = s.run(s.Producer)
 			}
-			s.awaitStats("the alarm", func(st producer.Stats) bool { return !st.WentBack.IsZero() })
+			s.awaitStats("the alarm", func(st producer.Stats) bool { return !st.RolledBackAt.IsZero() })
 			s.AwaitLog("the store has gone back in time")
 			s.send("out.a", "later")
 			s.wantOut("unsent in the backup", "lost", "later")
 			stop()
 			s.run(s.another(func(*producer.Config) {}))
-			s.awaitStats("the next relay to know", func(st producer.Stats) bool { return st.Relaying && !st.WentBack.IsZero() })
+			s.awaitStats("the next relay to know", func(st producer.Stats) bool { return st.Relaying && !st.RolledBackAt.IsZero() })
 		}
 		t.Run(fmt.Sprint("redis/running=", running), func(t *testing.T) {
 			t.Parallel()
@@ -166,7 +166,7 @@ func TestTheLossOfOneMessageUnderARunningRelayIsReported(t *testing.T) {
 	s.send("out.a", "lost")
 	awaitMark(first)
 	restore()
-	s.awaitStats("the alarm", func(st producer.Stats) bool { return !st.WentBack.IsZero() })
+	s.awaitStats("the alarm", func(st producer.Stats) bool { return !st.RolledBackAt.IsZero() })
 }
 
 // refusing is a store whose results with emits come too late.

@@ -22,11 +22,20 @@ import (
 
 	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/core/broker"
+	"github.com/onceflow/onceflow/internal/core/fault"
 	"github.com/onceflow/onceflow/internal/core/handling"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/producing"
 	"github.com/onceflow/onceflow/internal/format/limit"
 	"github.com/onceflow/onceflow/internal/store"
+)
+
+// Errors to match with errors.Is. They are those of package consumer.
+var (
+	// ErrConfig is a wrong argument or Config of [New].
+	ErrConfig = fault.ErrConfig
+	// ErrNotRunning is the error of [Producer.Ready] while Run has not been called, is starting, or has returned.
+	ErrNotRunning = fault.ErrNotRunning
 )
 
 // Config configures a producer. Only Name is required.
@@ -92,7 +101,7 @@ func New(js jetstream.JetStream, s *idem.Store, cfg Config) (*Producer, error) {
 		err = errors.New("the store cannot keep a producer's messages: in a test, use producertest.NewStore")
 	}
 	if err = cmp.Or(store.Check(backend), cfg.validate(), err); err != nil {
-		return nil, fmt.Errorf("producer: %w", err)
+		return nil, fmt.Errorf("producer: %w", fault.Mark(ErrConfig, err))
 	}
 	hostname, _ := os.Hostname() // only for operators to read
 	p := &Producer{conn: js.Conn(), codec: cfg.Codec, inject: cfg.Inject}
@@ -129,17 +138,17 @@ func (p *Producer) Ready() error { return producing.Of(p).Ready() }
 
 // Stats describes a producer as a whole, across all its processes.
 type Stats struct {
-	Backlog  int           // messages that are committed and still in the store; Redis may stop counting at 100,000
-	Oldest   time.Duration // the age of the oldest of them
-	Relaying bool          // some process is relaying
-	Error    string        // why that process has lately failed to publish, if it has
-	WentBack time.Time     // when the store was last found to have gone back in time, or zero
+	Backlog      int           // messages that are committed and still in the store; Redis may stop counting at 100,000
+	BacklogAge   time.Duration // the age of the oldest of them
+	Relaying     bool          // some process is relaying
+	Error        string        // why that process has lately failed to publish, if it has
+	RolledBackAt time.Time     // when the store was last found to have gone back in time, or zero
 }
 
 // Stats asks the store how the producer stands. It works without Run.
 func (p *Producer) Stats(ctx context.Context) (Stats, error) {
 	s, err := producing.ReadStats(ctx, producing.Of(p).Store, p.Name())
-	stats := Stats{Backlog: s.Backlog, Oldest: s.Oldest, Relaying: s.Relaying, WentBack: s.Relay.WentBack}
+	stats := Stats{Backlog: s.Backlog, BacklogAge: s.Oldest, Relaying: s.Relaying, RolledBackAt: s.Relay.WentBack}
 	if s.Relaying {
 		stats.Error = s.Relay.Error
 	}

@@ -3,6 +3,7 @@ package producer_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -54,6 +55,9 @@ func TestNewRefusesBadSettings(t *testing.T) {
 		wantError(t, err, c.want)
 	}
 	_, err := producer.New(nil, r.Store, with())
+	if idle := rig.Must(producer.New(r.JS, r.Store, with()))(t).Ready(); !errors.Is(err, producer.ErrConfig) || !errors.Is(idle, producer.ErrNotRunning) {
+		t.Errorf("got %v and %v", err, idle)
+	}
 	wantError(t, err, "JetStream handle")
 	_, err = producer.New(r.JS, nil, with())
 	wantError(t, err, "there is no store")

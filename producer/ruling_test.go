@@ -23,11 +23,12 @@ func anOperatorFreesAStuckKey(t *testing.T, s *shop) {
 		ids    = map[string]string{}
 	)
 	testenv.Eventually(t, "three overdue messages, and advice", func() bool {
-		outbox = rig.Must(a.ProducerOutbox(ctx, "shop"))(t)
+		shop := rig.Must(a.Producer(ctx, "shop"))(t)
+		outbox = shop.Outbox()
 		for _, e := range rig.Collect(t, outbox.Overdue(ctx)) {
 			ids[e.Subject] = e.ID
 		}
-		return len(ids) == 3 && slices.ContainsFunc(rig.Must(a.ProducerStatus(ctx, "shop"))(t).Stalls, func(n admin.Notice) bool {
+		return len(ids) == 3 && slices.ContainsFunc(rig.Must(shop.Status(ctx))(t).Stalls, func(n admin.Notice) bool {
 			return strings.Contains(n.Message, "`onceflow outbox discard shop --producer`")
 		})
 	})

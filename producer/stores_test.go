@@ -244,7 +244,7 @@ func aStuckKeyHoldsBackOnlyItself(t *testing.T, s *shop) {
 	s.send("out.a", "behind", producer.WithKey("k"))
 	s.send("late.a", "stuck alone")
 	s.send("out.a", "other key", producer.WithKey("other"))
-	s.awaitStats("a backlog", func(st producer.Stats) bool { return st.Backlog == 4 && st.Oldest > 0 && !st.Relaying })
+	s.awaitStats("a backlog", func(st producer.Stats) bool { return st.Backlog == 4 && st.BacklogAge > 0 && !st.Relaying })
 	s.run(s.Producer)
 	s.awaitStats("the error", func(st producer.Stats) bool {
 		return st.Backlog == 3 && st.Relaying && strings.Contains(st.Error, "late.a: no stream takes the subject")

@@ -28,7 +28,7 @@ Examples:
   onceflow explain orders -- -key-with-a-dash`,
 		Flags: []cli.Flag{jsonFlag(), &cli.BoolFlag{Name: "follow", Usage: "one timeline of the key in all consumers, from cause to effect"}},
 	}, arity{2, 2}, func(ctx context.Context, op *operation) error {
-		c, err := op.consumer(ctx)
+		c, err := op.consumerToRead(ctx)
 		if err != nil {
 			return err
 		}

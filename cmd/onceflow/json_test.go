@@ -38,7 +38,7 @@ func TestJSONNamesOfNestedObjects(t *testing.T) {
 		names string
 	}{
 		{"workers", status.Workers, workerNames},
-		{"stuck", admin.Worker{}.Stuck, "key id timer sequence seconds"},
+		{"stuck", admin.Worker{}.Stuck, "key message_id timer sequence seconds"},
 		{"breakers", status.Breakers, "group since error probe_at"},
 		{"stalls", status.Stalls, "code message"},
 		{"entity", explanation.Entity, "state? number version schema expires? blocked_by? attributes? data? data_base64?"},

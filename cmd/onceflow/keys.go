@@ -78,7 +78,7 @@ func listKeys(ctx context.Context, op *operation) error {
 	if err != nil {
 		return err
 	}
-	c, err := op.consumer(ctx)
+	c, err := op.consumerToRead(ctx)
 	if err != nil {
 		return err
 	}
@@ -136,6 +136,6 @@ func printStates(p *printer, s *admin.Status) {
 		p.row(state, s.States[state])
 	}
 	if !s.StatesAsOf.IsZero() {
-		p.line("States that the index does not count are as of %s.", s.StatesAsOf.UTC().Format("2006-01-02 15:04:05Z"))
+		p.line("Some counts are as of %s.", s.StatesAsOf.UTC().Format("2006-01-02 15:04:05Z"))
 	}
 }

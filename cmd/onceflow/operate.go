@@ -64,7 +64,7 @@ func connected(ctx context.Context, cmd *cli.Command, action func(context.Contex
 	if err != nil {
 		return err
 	}
-	defer s.Close()
+	defer s.CloseUnused(ctx)
 
 	op := &operation{Command: cmd, printer: newPrinter(cmd.Root().Writer), js: n.JS, store: s.Store, admin: admin.New(n.JS, s.Store)}
 	defer func() {
@@ -109,6 +109,18 @@ func yesFlag() cli.Flag {
 // consumer returns the consumer that the first argument names.
 func (op *operation) consumer(ctx context.Context) (*admin.Consumer, error) {
 	return op.admin.Consumer(ctx, op.Args().First())
+}
+
+// consumerToRead is consumer for a command that shows entities. It warns if those are out of date.
+func (op *operation) consumerToRead(ctx context.Context) (*admin.Consumer, error) {
+	c, err := op.consumer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.CheckStore(ctx); err != nil {
+		op.note("Warning: what follows may be out of date: %v.", err)
+	}
+	return c, nil
 }
 
 // consumers is consumer, but returns them all if there is no argument.

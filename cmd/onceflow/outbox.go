@@ -58,7 +58,11 @@ func producerFlag() cli.Flag {
 
 func (op *operation) outbox(ctx context.Context) (*admin.Outbox, error) {
 	if op.Bool("producer") {
-		return op.admin.ProducerOutbox(ctx, op.Args().First())
+		p, err := op.admin.Producer(ctx, op.Args().First())
+		if err != nil {
+			return nil, err
+		}
+		return p.Outbox(), nil
 	}
 	c, err := op.consumer(ctx)
 	if err != nil {

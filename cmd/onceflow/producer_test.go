@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/onceflow/onceflow/admin"
 	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/internal/cli/command"
 	"github.com/onceflow/onceflow/internal/testing/rig"
 	"github.com/onceflow/onceflow/internal/testing/testenv"
 	"github.com/onceflow/onceflow/producer"
@@ -35,6 +37,12 @@ func TestStatusOfAProducer(t *testing.T) {
 		return 0, p.Emit(ctx, "late.a", 1)
 	}))(t)
 	await(1, "no_relay")
+	w := s.start(s.Config())
+	w.AwaitReady()
+	w.Stop()
+	const leftOut = "Producer shop is left out: its outbox, which has 1 message,"
+	s.run("export test", filepath.Join(t.TempDir(), "export")).says(t, 0, leftOut)
+	s.run("copy test", "--to", testenv.SQLite(t).URL).says(t, command.ExitUsage, leftOut)
 	restore := s.redis.Backup()
 
 	ctx, stop := context.WithCancel(t.Context())
@@ -42,20 +50,23 @@ func TestStatusOfAProducer(t *testing.T) {
 	done := make(chan error, 1)
 	go func() { done <- p.Run(ctx) }()
 	testenv.Eventually(t, "the cause", func() bool {
-		r := s.run("status --check")
+		r := s.run("status shop --check")
 		return r.code == 1 && strings.Contains(r.stdout, "ago: late.a: no stream takes the subject")
 	})
+	if r := s.run("doctor"); !strings.Contains(r.stdout, "producer shop: overdue outbox") || strings.Contains(r.stdout, "ONCEFLOW-PRODUCER") {
+		t.Errorf("the doctor says\n%s", r.stdout)
+	}
 	s.CreateStream(jetstream.StreamConfig{Name: "LATE", Subjects: []string{"late.>"}})
 	await(0)
-	testenv.Eventually(t, "a check that passes", func() bool { return s.run("status --check").code == 0 })
+	testenv.Eventually(t, "a check that passes", func() bool { return s.run("status shop --check").code == 0 })
 	s.run("status").says(t, 0, "PRODUCER", "producer shop: Nothing is stalling it.")
 	s.run("status other").says(t, 1, "there is no consumer")
 
 	restore()
-	await(0, "went_back")
+	await(0, "rolled_back")
 	stop()
 	s.OK(rig.Receive(t, done))
-	await(0, "no_relay", "went_back")
+	await(0, "no_relay", "rolled_back")
 	s.run("status shop --check").says(t, 1, "its schedules do not fire: billing", "gone back in time")
 
 	page := string(rig.Must(os.ReadFile("../../docs/operations.md"))(t))

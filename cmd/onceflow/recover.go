@@ -77,7 +77,7 @@ func recoverStore(ctx context.Context, op *operation) error {
 	if err := op.confirm(ctx, "Prepare this replay?"); err != nil {
 		return err
 	}
-	if err := c.Recover(ctx, emits == "mute"); err != nil {
+	if err := c.Recover(ctx, admin.Replay(emits)); err != nil {
 		return err
 	}
 	if !op.Bool("json") {

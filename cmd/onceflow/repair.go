@@ -74,8 +74,11 @@ func runRepair(ctx context.Context, op *operation) error {
 	if r.Version = before.Entity.Version; op.IsSet("if-version") && int64(op.Int("if-version")) != r.Version {
 		return fmt.Errorf("nothing was done: the entity is at version %d, and not at %d", r.Version, op.Int("if-version"))
 	}
-	if err := op.checkRepair(ctx, c, before, &r); err != nil {
+	if err := c.CheckRepair(ctx, before.Key, r); err != nil {
 		return fmt.Errorf("nothing was done: %w", err)
+	}
+	if err := op.noteUnknownTimers(ctx, c, before, r.SetTimers); err != nil {
+		return err
 	}
 	if op.Bool("json") && op.Bool("dry-run") {
 		op.object(before)
@@ -110,30 +113,15 @@ func runRepair(ctx context.Context, op *operation) error {
 	return nil
 }
 
-// checkRepair refuses, before the operator is asked, the names that a worker would.
-func (op *operation) checkRepair(ctx context.Context, c *admin.Consumer, e *admin.Explanation, r *admin.Repair) error {
-	isSet := func(name string) bool {
-		return slices.ContainsFunc(e.Timers, func(t admin.Timer) bool { return t.Name == name })
-	}
-	for _, name := range r.CancelTimers {
-		if !isSet(name) {
-			return fmt.Errorf("the entity has no timer %.100q", name)
-		}
-	}
-	for _, id := range slices.Concat(r.Release, r.Drop) {
-		if !slices.ContainsFunc(e.Parked, func(p admin.Parked) bool { return p.MessageID == id }) {
-			return fmt.Errorf("the entity has no parked event %.100q", id)
-		}
-	}
+// noteUnknownTimers only warns, since a handler around the machine may have timers of its own.
+func (op *operation) noteUnknownTimers(ctx context.Context, c *admin.Consumer, e *admin.Explanation, timers []admin.Timer) error {
 	d, err := c.Diagram(ctx)
 	if d == nil {
 		return err
 	}
-	if r.State != "" && !slices.Contains(d.States, r.State) {
-		return fmt.Errorf("the machine has no state %.128q; it has %q", r.State, d.States)
-	}
-	for _, t := range r.SetTimers { // a handler around the machine may have timers of its own
-		if !isSet(t.Name) && !slices.ContainsFunc(d.Edges, func(edge admin.Edge) bool { return edge.Event == t.Name }) {
+	for _, t := range timers {
+		isSet := slices.ContainsFunc(e.Timers, func(set admin.Timer) bool { return set.Name == t.Name })
+		if !isSet && !slices.ContainsFunc(d.Edges, func(edge admin.Edge) bool { return edge.Event == t.Name }) {
 			op.note("The machine has no row for the timer %.100q. Unless its handler knows it, it will become a dead letter.", t.Name)
 		}
 	}

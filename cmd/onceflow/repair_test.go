@@ -41,6 +41,8 @@ func TestRepairingErasingAndLiftingAKey(t *testing.T) {
 	}
 	change := []string{"--why", "a, b\x1b", "--who", "desk", "--set-data", "@" + file, "--emit", `out.fixed={"a":1,"b":2}`, "--set-timer", "remind=48h"}
 	run("repair test --dry-run", change...).says(t, 0, "[1234567]", "[7,8]", "Emits to out.fixed", "remind is set for", "--if-version 1")
+	run("repair test --dry-run --why so --cancel-timer none").fails(t, command.ExitFailure, `no timer "none"`)
+	run("repair test --dry-run --why so --state paid").fails(t, command.ExitFailure, "no state machine")
 	run("repair test", change...).says(t, command.ExitUsage, "add --yes")
 	run("repair test --yes --if-version 2", change...).fails(t, command.ExitFailure, "at version 1, and not at 2")
 	run("repair test --yes --if-version 1", change...).says(t, 0, "Repaired.", "desk: a, b", "remind")

@@ -34,7 +34,7 @@ func status(ctx context.Context, op *operation) error {
 		return err
 	}
 	if op.Args().Present() {
-		producers = slices.DeleteFunc(producers, func(name string) bool { return name != op.Args().First() })
+		producers = slices.DeleteFunc(producers, func(p *admin.Producer) bool { return p.Name() != op.Args().First() })
 	}
 	consumers, err := op.consumers(ctx)
 	if errors.Is(err, admin.ErrNotFound) && op.Args().Present() && len(producers) > 0 {
@@ -57,8 +57,8 @@ func status(ctx context.Context, op *operation) error {
 		}
 	}
 	ofProducers := make([]admin.ProducerStatus, len(producers))
-	for i, name := range producers {
-		if ofProducers[i], err = op.admin.ProducerStatus(ctx, name); err != nil {
+	for i, p := range producers {
+		if ofProducers[i], err = p.Status(ctx); err != nil {
 			return err
 		}
 		stalled = stalled || len(ofProducers[i].Stalls) > 0
@@ -88,7 +88,7 @@ func printProducers(p *printer, statuses []admin.ProducerStatus) {
 		if s.Relaying {
 			relay = fmt.Sprintf("%s (pid %d)", s.Host, s.PID)
 		}
-		p.row(s.Producer, s.Backlog, time.Duration(s.Oldest)*time.Second, len(s.Schedules), relay)
+		p.row(s.Producer, s.Backlog, time.Duration(s.BacklogAge)*time.Second, len(s.Schedules), relay)
 	}
 	p.line("")
 	for _, s := range statuses {

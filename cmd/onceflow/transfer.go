@@ -27,6 +27,7 @@ func copyCommand() *cli.Command {
 		Description: `Copies the consumer's entities, tokens, parked events, timers, unsent emits, settled range,
 reserved IDs and secrets from --store to --to, and checks what it wrote. Workers then start
 on the new store, and are refused on the old one. Dead letters are in NATS, and stay there.
+Producers are not moved: it names them, with the messages that they have yet to publish.
 
 Stop the workers first, or pause the consumer. After an interruption, run it again.
 
@@ -53,7 +54,7 @@ func copyConsumer(ctx context.Context, op *operation) error {
 	if err != nil {
 		return errors.New(strings.ReplaceAll(err.Error(), "--store", "--to"))
 	}
-	defer to.Close()
+	defer to.CloseUnused(ctx)
 	result, err := c.Copy(ctx, to.Store, admin.Transfer{Progress: op.progress("Copied"), Confirm: func(ctx context.Context, warnings []string) error {
 		op.note("Consumer %s will move from %s to %s. Workers will refuse the old store afterwards.",
 			c.Name(), connect.FromCommand(op.Command).StoreName(), target.StoreName())
@@ -120,6 +121,9 @@ func exportConsumer(ctx context.Context, op *operation) error {
 		op.object(result)
 	default:
 		say("Exported %s. The file holds the store's secrets and your users' data: keep it private.", describeTotals(result.Totals))
+	}
+	for _, sentence := range result.LeftOut {
+		op.note("%s", sentence)
 	}
 	return nil
 }

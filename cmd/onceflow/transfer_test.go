@@ -64,6 +64,11 @@ func TestExportAndImportCommands(t *testing.T) {
 		t.Errorf("the file's mode is %v", mode)
 	}
 	importing("other", path).fails(t, command.ExitFailure, `an export of consumer "test"`)
+	typo := filepath.Join(dir, "typo.db")
+	onceflow(t, "import", "other", path, "--nats", s.NATS.URL(), "--store", "sqlite:"+typo).fails(t, command.ExitFailure, `an export of consumer "test"`)
+	if files := rig.Must(filepath.Glob(typo + "*"))(t); len(files) > 0 {
+		t.Errorf("a refused import left %v", files)
+	}
 	s.run("import test", path).fails(t, command.ExitFailure, "use an empty store")
 	if got := objects[admin.Transferred](t, importing("test", path, "--json"))[0]; got.Entities != 1 || got.Tokens != 1 {
 		t.Errorf("imported %+v", got)

@@ -43,7 +43,7 @@ func checkOrders(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	defer store.Close()
+	defer store.CloseUnused(ctx)
 	orders, err := openOrders(ctx, store.Store, cfg, logger)
 	if err != nil {
 		return err

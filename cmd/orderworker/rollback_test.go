@@ -88,7 +88,9 @@ func TestARestoredBackupIsNoticedAndMendedByReplay(t *testing.T) {
 			if p := s.progress(); p.Notifications != 2*orders || p.Unsettled != len(newer) {
 				t.Fatalf("work has gone on after the rollback: %+v", p)
 			}
-			s.command("", []string{"show", "A-1", "--json"}, 0, `"state": "awaiting_payment"`)
+			s.command("", []string{"show", "A-1", "--json"}, 0, `"state": "awaiting_payment"`, "may be out of date: the store has gone back in time")
+			operator.command("", []string{"explain", "orders", "A-1"}, 0, "may be out of date: the store has gone back in time")
+			operator.command("", []string{"keys", "orders", "--limit", "1"}, 0, "may be out of date: the store has gone back in time")
 			operator.command("", []string{"doctor"}, 1, "gone back in time")
 
 			s.publish(steps(1, orders, order.Delivered)...)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/onceflow/onceflow/admin"
 	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/cli/command"
@@ -83,16 +84,41 @@ func findOrder(ctx context.Context, cmd *cli.Command, idOrRef string) (*order.Sn
 	if err != nil {
 		return nil, err
 	}
-	defer store.Close()
+	defer store.CloseUnused(ctx)
 	orders, err := order.Open(ctx, store.Store, cfg)
 	if err != nil {
 		return nil, err
+	}
+	if err := checkStore(ctx, servers, store.Store, namespace(cmd).Consumer(), logger); err != nil {
+		fmt.Fprintln(os.Stderr, terminal.Escape(fmt.Sprintf("warning: the order may be out of date: %v", err)))
 	}
 	o, err := orders.Find(ctx, idOrRef)
 	if errors.Is(err, idem.ErrNotFound) {
 		return nil, missing
 	}
 	return o, err
+}
+
+// checkStore asks NATS whether the store has gone back in time, unless there is no NATS to ask.
+func checkStore(ctx context.Context, servers connect.Options, store *idem.Store, name string, logger *slog.Logger) error {
+	if !servers.HasNATS() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	nats, err := servers.OpenNATS(ctx, logger)
+	if err != nil {
+		return fmt.Errorf("the store cannot be checked: %w", err)
+	}
+	defer nats.Close()
+	orders, err := admin.New(nats.JS, store).Consumer(ctx, name)
+	switch {
+	case errors.Is(err, admin.ErrNotFound):
+		return nil
+	case err != nil:
+		return fmt.Errorf("the store cannot be checked: %w", err)
+	}
+	return orders.CheckStore(ctx)
 }
 
 func orderText(o *order.Snapshot) ([]byte, error) {

@@ -17,8 +17,8 @@ import (
 // has its Nats-Msg-Id, and can be delivered to another kit.
 func (k *Kit) Emits() []*nats.Msg { return slices.Clone(k.emits) }
 
-// Emitted returns the payloads of those [Kit.Emits] that match a filter: a subject, which may have
-// wildcards, decoded by Config.Codec.
+// Emitted returns the payloads of those [Kit.Emits] whose subjects match a filter, decoded by
+// Config.Codec. The filter may have wildcards.
 func Emitted[V any](k *Kit, filter string) []V {
 	k.t.Helper()
 	if err := subject.CheckFilter(filter); err != nil {

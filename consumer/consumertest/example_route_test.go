@@ -35,7 +35,7 @@ func Example_routes() {
 	}
 	k := consumertest.New(t, func(js jetstream.JetStream, store *idem.Store) (*consumer.Consumer, error) {
 		return consumer.NewRouted(js, store, consumer.Config{Name: "carts", Stream: "CARTS"}, routes,
-			consumer.OnDead(func(m *consumer.Msg[any], cause error) error { return m.Emit("mail", "sorry: "+cause.Error()) }))
+			consumer.WithOnDead(func(m *consumer.Msg[any], cause error) error { return m.Emit("mail", "sorry: "+cause.Error()) }))
 	})
 
 	k.Deliver(consumertest.Message{Subject: "cart.added", Data: Added{"c1", "tea"}})

@@ -164,7 +164,7 @@ func main() {
 			consumer.OnKeyed(on("stock.reserve", item), reserve), consumer.OnKeyed(on("stock.add", item), add),
 		})).Run,
 		// An order whose charge is a dead letter need not wait for its deadline.
-		must(consumer.New(js, store, cfg("card"), callBank, consumer.OnDead(func(m *consumer.Msg[Order], _ error) error {
+		must(consumer.New(js, store, cfg("card"), callBank, consumer.WithOnDead(func(m *consumer.Msg[Order], _ error) error {
 			return m.Emit("order.declined", m.Data)
 		}))).Run,
 	} {

@@ -243,12 +243,12 @@ func batchWithTx(b *books) {
 	b.wantDead("no_debt", "e04", "e11")
 }
 
-// A refused row takes its message's reply and delayed emit with it, and OnDead is told why.
+// A refused row takes its message's reply and delayed emit with it, and WithOnDead is told why.
 func batchOtherEffects(b *books) {
 	cfg := b.oneAttempt()
 	w := b.Start(consumer.New(b.JS, b.Store, cfg, func(ctx context.Context, m *entryMsg) error {
 		return errors.Join(b.batch.Add(ctx, m.Data), m.Reply("booked"), m.Emit("out.id", []byte(m.ID), consumer.WithDelay(time.Millisecond)))
-	}, entryID, consumer.OnDead(func(m *entryMsg, cause error) error {
+	}, entryID, consumer.WithOnDead(func(m *entryMsg, cause error) error {
 		return m.Emit("out.undo", fmt.Append(nil, "undo ", m.ID, " ", strings.Contains(cause.Error(), "no_debt")))
 	})))
 	w.AwaitReady()

@@ -24,11 +24,11 @@ func newProducerWatcher(timeout time.Duration) *watcher[producer.Stats] {
 			{describe("onceflow_producer_backlog_messages", "Messages that are committed and still in the store."),
 				func(s producer.Stats) float64 { return float64(s.Backlog) }},
 			{describe("onceflow_producer_backlog_age_seconds", "Age of the oldest message in the store, or 0."),
-				func(s producer.Stats) float64 { return s.Oldest.Seconds() }},
+				func(s producer.Stats) float64 { return s.BacklogAge.Seconds() }},
 			{describe("onceflow_producer_relaying", "1 if some process is relaying."),
 				func(s producer.Stats) float64 { return oneIf(s.Relaying) }},
-			{describe("onceflow_producer_store_went_back_timestamp_seconds", "When the store was last found to have gone back in time, or 0."),
-				func(s producer.Stats) float64 { return float64(max(s.WentBack.Unix(), 0)) }},
+			{describe("onceflow_producer_store_rolled_back_timestamp_seconds", "When the store was last found to have gone back in time, or 0."),
+				func(s producer.Stats) float64 { return float64(max(s.RolledBackAt.Unix(), 0)) }},
 		},
 	}
 }

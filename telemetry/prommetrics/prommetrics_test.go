@@ -255,7 +255,7 @@ func TestMetricsFollowAProducer(t *testing.T) {
 	t.Cleanup(func() { r.OK(<-done) })
 	await(t, registry, "shop", map[string]float64{
 		"onceflow_producer_backlog_messages": 0, "onceflow_producer_backlog_age_seconds": 0, "onceflow_producer_relaying": 1,
-		"onceflow_producer_ready": 1, "onceflow_producer_stats_up": 1, "onceflow_producer_store_went_back_timestamp_seconds": 0,
+		"onceflow_producer_ready": 1, "onceflow_producer_stats_up": 1, "onceflow_producer_store_rolled_back_timestamp_seconds": 0,
 	})
 }
 

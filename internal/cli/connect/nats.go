@@ -55,6 +55,9 @@ func (o Options) OpenNATS(ctx context.Context, logger *slog.Logger) (*NATS, erro
 	return n, nil
 }
 
+// HasNATS reports whether a server is named, or the embedded one has ever run.
+func (o Options) HasNATS() bool { return o.NATS != "" || embedded.Exists(o.dataDir()) }
+
 // Close sends what is buffered and disconnects. If this process hosts the
 // embedded server, it stops that too.
 func (n *NATS) Close() error {

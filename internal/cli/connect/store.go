@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
+	"os"
 	"strings"
 
 	"github.com/onceflow/onceflow/idem"
+	"github.com/onceflow/onceflow/internal/store"
 )
 
 const (
@@ -20,11 +23,31 @@ const (
 type Store struct {
 	Store *idem.Store
 
-	client io.Closer
+	client  io.Closer
+	created string // the SQLite file, if opening the store has made it
 }
 
 // Close closes the store's connections.
 func (s *Store) Close() error { return s.client.Close() }
+
+// CloseUnused is Close for a command that may write nothing. If opening the store has made an SQLite
+// file, and that is still empty and open nowhere else, it removes the file again.
+func (s *Store) CloseUnused(ctx context.Context) {
+	unused := false
+	if s.created != "" {
+		groups, err := store.Unwrap(s.Store).Groups(context.WithoutCancel(ctx))
+		unused = err == nil && len(groups) == 0
+	}
+	// The last connection to close deletes the log.
+	if s.Close() == nil && unused && isMissing(s.created+"-wal") {
+		_ = os.Remove(s.created)
+	}
+}
+
+func isMissing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
 
 // OpenStore opens the store of o.Store, or else SQLite under o.Data. A nil
 // logger means slog.Default. The URL forms are:
@@ -67,7 +90,10 @@ func (o Options) OpenStore(ctx context.Context, logger *slog.Logger) (*Store, er
 	case "mysql":
 		s, err = openSQL(ctx, a, logger, mysqlPool)
 	case sqliteScheme:
-		s, err = openSQL(ctx, a, logger, sqlitePool)
+		isNew := isMissing(a.path)
+		if s, err = openSQL(ctx, a, logger, sqlitePool); err == nil && isNew {
+			s.created = a.path
+		}
 	default:
 		return nil, fmt.Errorf("--store: unknown scheme %q: use %s", a.scheme, storeForms)
 	}

@@ -35,6 +35,7 @@ import (
 )
 
 const (
+	folder   = "nats"
 	lockFile = "lock"
 	urlFile  = "url"
 
@@ -58,10 +59,16 @@ type Member struct {
 	closed bool
 }
 
+// Exists reports whether the data folder dir has a server's files.
+func Exists(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, folder))
+	return err == nil
+}
+
 // Join connects to the server of the data folder dir, and starts it first if
 // no process has. The server's files go in dir/nats. ctx bounds only the joining.
 func Join(ctx context.Context, dir string, logger *slog.Logger, opts ...nats.Option) (*Member, error) {
-	home, err := filepath.Abs(filepath.Join(dir, "nats"))
+	home, err := filepath.Abs(filepath.Join(dir, folder))
 	if err == nil {
 		err = os.MkdirAll(home, 0o700)
 	}

@@ -19,7 +19,7 @@ func routes(a *admin.Admin, readOnly bool, sendTimeout time.Duration) http.Handl
 	page, _ := fs.Sub(files, "page") // the name is valid
 	mux.Handle("GET /", http.FileServerFS(page))
 	mux.Handle("GET /api/consumers", calls.handler(func(r *http.Request) (any, error) {
-		names, err := a.Names(r.Context())
+		names, err := a.ConsumerNames(r.Context())
 		return map[string]any{"names": append([]string{}, names...), "read_only": readOnly}, err
 	}))
 	for path, read := range map[string]endpoint{

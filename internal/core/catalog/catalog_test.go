@@ -154,3 +154,33 @@ func TestManyEntitiesAreNotReadToBeCounted(t *testing.T) {
 		t.Errorf("with a census: %+v, from %d entities", counts, s.read)
 	}
 }
+
+func TestACounterRestsAfterMuchReading(t *testing.T) {
+	s, began := &metered{Backend: memstore.New(time.Now)}, time.Unix(100, 0)
+	c, entity := Catalog{s, scope.Name}, order(1, 1, "paid")
+	ok(t, c.registry().SetDiagram(t.Context(), []byte(`{"states":["paid"]}`)))
+	var (
+		counter Counter
+		stored  int
+	)
+	for _, step := range []struct {
+		after         time.Duration
+		stored, count int
+		asOf          time.Time
+	}{
+		{0, 1, 1, time.Time{}},
+		{0, 2 * skimRate, 2 * skimRate, time.Time{}}, // a few are always counted anew
+		{time.Second, 2*skimRate + 1, 2 * skimRate, began},
+		{2 * time.Second, 2*skimRate + 1, 2*skimRate + 1, time.Time{}},
+	} {
+		for ; stored < step.stored; stored++ {
+			put(t, s, fmt.Sprint(stored), entity)
+		}
+		s.read = 0
+		counts, err := counter.Count(t.Context(), c, began.Add(step.after))
+		if ok(t, err); counts.States["paid"] != step.count || !counts.AsOf.Equal(step.asOf) || (s.read > 0) != step.asOf.IsZero() {
+			t.Errorf("%+v: got %+v, from %d entities", step, counts, s.read)
+		}
+		clear(counts.States)
+	}
+}

@@ -23,6 +23,8 @@ type Counts struct {
 	AsOf time.Time
 	// Missing says why some states are left out, or is nil.
 	Missing error
+
+	skimmed int // the entities that were read for them
 }
 
 // Count takes a bounded time. It counts a few entities one by one. For many it takes what the index
@@ -62,9 +64,10 @@ func (c Catalog) countAsStored(ctx context.Context, binding *registry.Binding) (
 	for _, n := range census.States {
 		total += n
 	}
-	why := ErrTooMany
+	why, skimmed := ErrTooMany, 0
 	if total <= skimEntities {
-		if why = c.Skim(ctx, func(item *Item) { counts.States[item.State]++ }); why == nil {
+		if why = c.Skim(ctx, func(item *Item) { counts.States[item.State]++; skimmed++ }); why == nil {
+			counts.skimmed = skimmed
 			delete(counts.States, "")
 			for _, state := range diagram.States {
 				counts.States[state] += 0
@@ -74,7 +77,9 @@ func (c Catalog) countAsStored(ctx context.Context, binding *registry.Binding) (
 	}
 	states := slices.AppendSeq(slices.AppendSeq(diagram.States, maps.Keys(census.States)), maps.Keys(binding.Renames))
 	slices.Sort(states)
-	return c.countMany(ctx, slices.Compact(states), census, why)
+	counts, err = c.countMany(ctx, slices.Compact(states), census, why)
+	counts.skimmed = skimmed
+	return counts, err
 }
 
 // countMany is given why the entities are not counted one by one.

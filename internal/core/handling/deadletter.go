@@ -53,7 +53,7 @@ func (r *Run) callDead(job *Job, cause error) (_, fault error) {
 	case hook.fault:
 		return cause, err
 	case err != nil:
-		return fmt.Errorf("OnDead failed (%s), after: %w", text.Clip(err.Error(), maxLetterError/2), cause), nil
+		return fmt.Errorf("WithOnDead failed (%s), after: %w", text.Clip(err.Error(), maxLetterError/2), cause), nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

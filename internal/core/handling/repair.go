@@ -56,7 +56,7 @@ func (r *Run) repair() (whole bool, err error) {
 		err = r.replaceData(c)
 	}
 	for i := 0; i < len(c.Emits) && err == nil; i++ {
-		err = r.Emit(c.Emits[i].Subject, maps.Clone(c.Emits[i].Header), c.Emits[i].Data, 0)
+		err = r.Emit(c.Emits[i].Subject, maps.Clone(c.Emits[i].Header), c.Emits[i].Data, c.Emits[i].Delay)
 	}
 	if err != nil {
 		return false, err

@@ -35,7 +35,7 @@ func (r *Run) Reply(to idgen.ID, v any) error {
 		return ErrFinished
 	}
 	if r.compensating {
-		return errors.New("OnDead cannot reply: the caller is told of the dead letter")
+		return errors.New("WithOnDead cannot reply: the caller is told of the dead letter")
 	}
 	if to == r.Job.Meta.Stamp && r.Job.timerID == 0 {
 		r.reply, r.replied = append([]byte{byte(ownmsg.Replied)}, data...), r.replied+len(data)

@@ -9,10 +9,12 @@ import (
 	"github.com/onceflow/onceflow/internal/untrusted"
 )
 
-// Upgrade is one change to the shape of entities' data. It is what consumer.Upgrade is made of.
-type Upgrade = struct {
+// Upgrade is one change to the shape of entities' data. consumer.Upgrade embeds it.
+type Upgrade struct {
 	apply func(Codec, []byte) ([]byte, error)
 }
+
+func (u Upgrade) self() Upgrade { return u }
 
 // NewUpgrade takes the types off a user's function.
 func NewUpgrade[Old, New any](change func(Old) (New, error)) Upgrade {
@@ -37,9 +39,9 @@ func NewUpgrade[Old, New any](change func(Old) (New, error)) Upgrade {
 type Upgrades []Upgrade
 
 // UpgradesOf converts a consumer.Config's.
-func UpgradesOf[U ~Upgrade](list []U) (upgrades Upgrades) {
+func UpgradesOf[U interface{ self() Upgrade }](list []U) (upgrades Upgrades) {
 	for _, u := range list {
-		upgrades = append(upgrades, Upgrade(u))
+		upgrades = append(upgrades, u.self())
 	}
 	return upgrades
 }

@@ -40,7 +40,10 @@ type marker struct {
 	stored  mark // as far as is known
 }
 
-func (m *marker) stream() string  { return "ONCEFLOW-PRODUCER_" + m.Name }
+// StreamPrefix begins the name of the stream that has a producer's mark.
+const StreamPrefix = "ONCEFLOW-PRODUCER_"
+
+func (m *marker) stream() string  { return StreamPrefix + m.Name }
 func (m *marker) subject() string { return NoticeSubject(m.Name) + ".mark" }
 
 // published is called after messages have been.

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/onceflow/onceflow/internal/core/broker"
+	"github.com/onceflow/onceflow/internal/core/fault"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/registry"
 	"github.com/onceflow/onceflow/internal/store"
@@ -72,8 +73,8 @@ const (
 )
 
 var (
-	errNotRunning = errors.New("the producer is not running")
-	errStarting   = errors.New("the producer is starting")
+	errNotRunning = fault.Mark(fault.ErrNotRunning, errors.New("the producer is not running"))
+	errStarting   = fault.Mark(fault.ErrNotRunning, errors.New("the producer is starting"))
 )
 
 // New does no I/O.

@@ -43,13 +43,13 @@ type Client struct {
 }
 
 // Make has a change made to an entity, unless that is no longer as it is given. It fills in the
-// change's ID, its Seen, and an empty Who. Its Data has had at least the entity's upgrades.
+// change's ID, and what Prepare does. Its Data has had at least the entity's upgrades.
 func (c Client) Make(ctx context.Context, entity store.Entity, change *ownmsg.Change) error {
 	if ctx.Value(store.TxSlotKey{}) != nil {
 		return errors.New("a handler cannot wait for a repair; emit a message to the entity instead")
 	}
-	change.ID, change.Who = strconv.FormatUint(c.Host.Nonce(), 36), cmp.Or(change.Who, whoAmI())
-	if err := see(entity, change); err != nil {
+	change.ID = strconv.FormatUint(c.Host.Nonce(), 36)
+	if err := Prepare(entity, change); err != nil {
 		return err
 	}
 	own, err := ownstream.Open(ctx, c.Broker, c.Consumer)
@@ -80,8 +80,9 @@ func whoAmI() string {
 	return name + "@" + machine
 }
 
-// see checks a change against its entity, and fills in its Seen.
-func see(entity store.Entity, c *ownmsg.Change) error {
+// Prepare checks a change against its entity, and fills in its Seen and an empty Who.
+func Prepare(entity store.Entity, c *ownmsg.Change) error {
+	c.Who = cmp.Or(c.Who, whoAmI())
 	body, err := envelope.Decode(entity.Body)
 	if err != nil {
 		return err

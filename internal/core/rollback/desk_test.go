@@ -80,7 +80,7 @@ func TestTheLossOfAnErasureAloneIsNoticed(t *testing.T) {
 	restore := s.backup()
 	rig.Must(s.admin().Erase(t.Context(), "a"))(t)
 	restore()
-	if rig.Must(s.admin().Rollback(t.Context()))(t) == nil {
+	if !errors.Is(s.admin().CheckStore(t.Context()), consumer.ErrRolledBack) {
 		t.Error("the entity is back, and nothing says so")
 	}
 }

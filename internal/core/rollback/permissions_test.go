@@ -72,7 +72,7 @@ func TestTheDocumentedPermissionsSufficeToRecover(t *testing.T) {
 	restore()
 	s.awaitRolledBack(w)
 
-	s.OK(rig.Must(admin.New(s.As("operator"), s.Store).Consumer(t.Context(), rig.Name))(t).Recover(t.Context(), true))
+	s.OK(rig.Must(admin.New(s.As("operator"), s.Store).Consumer(t.Context(), rig.Name))(t).Recover(t.Context(), admin.MuteEmits))
 	s.awaitState("unpaid", orders(1, 99)...)
 	s.wantOut(told(append(orders(1, 100), "a"), "unpaid"))
 }

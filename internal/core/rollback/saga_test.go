@@ -19,7 +19,7 @@ func (s *shop) startReminders() *rig.Worker {
 			return consumer.Permanent(err)
 		}
 		return m.Emit("out.later", []byte(m.Data.Order), consumer.WithDelay(after))
-	}, consumer.OnDead(func(m *msg, _ error) error { return m.Emit("out.undo", []byte(m.Data.Order)) })))
+	}, consumer.WithOnDead(func(m *msg, _ error) error { return m.Emit("out.undo", []byte(m.Data.Order)) })))
 }
 
 func TestDelayedEmitsAndCompensationsAreToldOnceAfterARollback(t *testing.T) {

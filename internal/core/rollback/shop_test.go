@@ -193,7 +193,11 @@ func (s *shop) awaitRolledBack(workers ...*rig.Worker) {
 
 func (s *shop) recover(mute bool) {
 	s.T.Helper()
-	s.OK(s.admin().Recover(s.T.Context(), mute))
+	how := admin.ResendEmits
+	if mute {
+		how = admin.MuteEmits
+	}
+	s.OK(s.admin().Recover(s.T.Context(), how))
 }
 
 func wantText(t *testing.T, text string, parts ...string) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/onceflow/onceflow/internal/core/fault"
 	"github.com/onceflow/onceflow/internal/core/ownstream"
 	"github.com/onceflow/onceflow/internal/core/registry"
 	"github.com/onceflow/onceflow/internal/store"
@@ -16,14 +17,14 @@ import (
 func Sound(ctx context.Context, own *ownstream.Stream, backend store.Backend, consumer string) (*Survey, error) {
 	survey, err := Find(ctx, own, backend, consumer)
 	if survey == nil {
-		return nil, cmp.Or(err, fmt.Errorf("this is not the store that consumer %s uses", consumer))
+		return nil, cmp.Or(err, fault.Mark(store.ErrForgot, fmt.Errorf("this is not the store that consumer %s uses", consumer)))
 	}
 	if loss := survey.Loss(); loss != nil {
 		return nil, loss.Explain(consumer)
 	}
 	replay, err := registry.Registry{Store: backend, Consumer: consumer}.Replay(ctx)
 	if replay.Awaited() != 0 {
-		err = errors.New("a replay is mending the store; let workers run until `onceflow status` says that it has caught up")
+		err = fault.Mark(fault.ErrRolledBack, errors.New("a replay is mending the store; let workers run until `onceflow status` says that it has caught up"))
 	}
 	return survey, err
 }

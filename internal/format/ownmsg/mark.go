@@ -3,6 +3,7 @@ package ownmsg
 import (
 	"encoding/binary"
 	"fmt"
+	"hash/fnv"
 	"strconv"
 	"time"
 
@@ -25,11 +26,9 @@ type Mark struct {
 
 // HashKey is 32-bit FNV-1a.
 func HashKey(key string) uint32 {
-	hash := uint32(2166136261)
-	for i := range len(key) {
-		hash = (hash ^ uint32(key[i])) * 16777619
-	}
-	return hash
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(key))
+	return hash.Sum32()
 }
 
 // MarkedCount is what one shard of the store must have, at least, of one of the writer's counters.

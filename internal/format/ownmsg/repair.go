@@ -38,9 +38,10 @@ type Seen struct {
 
 // ChangeEmit is a message to publish.
 type ChangeEmit struct {
-	Subject string      `json:"subject"`
-	Header  nats.Header `json:"header,omitempty"`
-	Data    []byte      `json:"data"`
+	Subject string        `json:"subject"`
+	Header  nats.Header   `json:"header,omitempty"`
+	Data    []byte        `json:"data"`
+	Delay   time.Duration `json:"delay_ns,omitempty"`
 }
 
 // ChangeTimer is a timer to set.

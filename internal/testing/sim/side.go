@@ -27,7 +27,7 @@ func (p *worker) emitLater(m *msg, r *run, delay time.Duration) error {
 }
 
 func (w *world) deadOption() consumer.Option[ref] {
-	return consumer.OnDead(func(m *msg, _ error) error {
+	return consumer.WithOnDead(func(m *msg, _ error) error {
 		if m.Timer != "" {
 			return nil
 		}

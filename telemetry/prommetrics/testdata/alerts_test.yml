@@ -43,11 +43,11 @@ tests:
       - {series: 'onceflow_producer_backlog_age_seconds{producer="healthy"}', values: 0.01x30}
       - {series: 'onceflow_producer_relaying{producer="healthy"}', values: 1x30}
       - {series: 'onceflow_producer_stats_up{producer="healthy"}', values: 1x30}
-      - {series: 'onceflow_producer_store_went_back_timestamp_seconds{producer="healthy"}', values: 0x30}
+      - {series: 'onceflow_producer_store_rolled_back_timestamp_seconds{producer="healthy"}', values: 0x30}
       - {series: 'onceflow_producer_backlog_age_seconds{producer="stuck"}', values: 0+60x30}
       - {series: 'onceflow_producer_relaying{producer="down"}', values: 0x30}
       - {series: 'onceflow_producer_stats_up{producer="blind"}', values: 0x30}
-      - {series: 'onceflow_producer_store_went_back_timestamp_seconds{producer="restored"}', values: 600x30}
+      - {series: 'onceflow_producer_store_rolled_back_timestamp_seconds{producer="restored"}', values: 600x30}
     promql_expr_test:
       - expr: count by (alertname, consumer, producer) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -67,4 +67,4 @@ tests:
           - {labels: '{alertname="OnceflowProducerBacklog",producer="stuck"}', value: 1}
           - {labels: '{alertname="OnceflowProducerDown",producer="down"}', value: 1}
           - {labels: '{alertname="OnceflowProducerDown",producer="blind"}', value: 1}
-          - {labels: '{alertname="OnceflowProducerStoreWentBack",producer="restored"}', value: 1}
+          - {labels: '{alertname="OnceflowProducerStoreRolledBack",producer="restored"}', value: 1}
