@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/onceflow/onceflow/consumer"
 	"github.com/onceflow/onceflow/idgen"
 	"github.com/onceflow/onceflow/ukey"
@@ -21,6 +23,7 @@ type references struct {
 	storeSecret func(context.Context) ([]byte, error)
 	secrets     [][]byte
 	kept        atomic.Pointer[ukey.Codec]
+	reading     singleflight.Group // or each of the first handlers would take a connection, and wait for one row
 }
 
 func (r *references) codec(ctx context.Context) (*ukey.Codec, error) {
@@ -42,10 +45,17 @@ func (r *references) codec(ctx context.Context) (*ukey.Codec, error) {
 
 // seal is for handlers.
 func (r *references) seal(ctx context.Context, number idgen.ID) (string, error) {
-	codec, err := r.codec(ctx)
-	if err != nil {
-		return "", fmt.Errorf("%w: %w", consumer.Snooze(time.Second), err)
+	if r.kept.Load() == nil {
+		_, err, _ := r.reading.Do("", func() (any, error) {
+			codec, err := r.codec(ctx)
+			if err == nil {
+				r.kept.Store(codec)
+			}
+			return nil, err
+		})
+		if err != nil {
+			return "", fmt.Errorf("%w: %w", consumer.Snooze(time.Second), err)
+		}
 	}
-	r.kept.Store(codec)
-	return codec.Encode(uint64(number))
+	return r.kept.Load().Encode(uint64(number))
 }
