@@ -22,10 +22,10 @@ type arrival struct {
 	// again says that the store has an earlier state of the consumer, or part of one.
 	again bool
 
-	scope       store.Scope
-	checker     checker
-	totals      Totals
-	needsLookup bool // see store.Batch
+	scope    store.Scope
+	checker  checker
+	totals   Totals
+	upgraded bool // see store.Batch
 }
 
 // newArrival looks at the store that is to be written. Its move is the store's own note, or zero.
@@ -152,7 +152,7 @@ func (to *arrival) write(ctx context.Context, b *store.Batch) error {
 	if err := to.checker.written(ctx, b); err != nil {
 		return err
 	}
-	to.needsLookup = to.needsLookup || b.NeedsLookup
+	to.upgraded = to.upgraded || b.Upgraded
 	to.totals.add(b, to.settings)
 	return nil
 }
@@ -236,9 +236,6 @@ func (to *arrival) writeSecret(ctx context.Context, r export.Register) error {
 		}
 	}
 }
-
-// byID reports whether workers must look for tokens by their ids, which the first release does not.
-func (to *arrival) byID() bool { return to.needsLookup && to.binding.Keying != registry.Unkeyed }
 
 // arrived reports whether the store has all of the consumer's data, under an id.
 func (to *arrival) arrived(ctx context.Context, id uint64) (bool, error) {

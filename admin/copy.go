@@ -183,7 +183,7 @@ func (c *Consumer) leave(ctx context.Context, scope store.Scope, to *arrival) er
 	}
 	var id uint64
 	if err == nil {
-		id, err = c.own.ReplaceStoreID(ctx, scope.StoreID, to.move.To, new(to.byID()))
+		id, err = c.own.ReplaceStoreID(ctx, scope.StoreID, to.move.To, to.upgraded)
 	}
 	if err != nil {
 		var undoErr error

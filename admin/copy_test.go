@@ -382,7 +382,9 @@ func TestTheFirstReleaseIsKeptFromWhatItWouldMisread(t *testing.T) {
 			y.OK(json.Unmarshal(rig.Must(own.GetLastMsgForSubject(t.Context(), ownmsg.Names(rig.Name).Store()))(t).Data, &identity))
 			return identity.Format
 		}
-		old, oldID := y.Backend(), rig.Must(y.Own().StoreID(t.Context()))(t)
+		oldID := rig.Must(y.Own().StoreID(t.Context()))(t)
+		rig.Must(y.JS.Publish(t.Context(), ownmsg.Names(rig.Name).Store(), fmt.Appendf(nil, `{"format":1,"store_id":"%d"}`, oldID)))(t)
+		old := y.Backend()
 		if move(y, rig.SQLite(t)); format() != 1 {
 			t.Error("it is kept from an SQL store")
 		}

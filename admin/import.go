@@ -242,8 +242,8 @@ func (in *importer) fill(ctx context.Context, to *arrival, file io.Reader) error
 	if err == nil {
 		err = to.finish(ctx, in.head.Registers)
 	}
-	if err == nil && to.byID() && in.own != nil && (in.inForce == 0 || in.inForce == to.move.To) {
-		_, err = in.own.ReplaceStoreID(ctx, in.inForce, to.move.To, new(true))
+	if err == nil && to.upgraded && in.own != nil && (in.inForce == 0 || in.inForce == to.move.To) {
+		_, err = in.own.ReplaceStoreID(ctx, in.inForce, to.move.To, true)
 	}
 	if err != nil {
 		return err

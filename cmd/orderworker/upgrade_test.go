@@ -3,6 +3,7 @@ package main_test
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 )
 
 // Each worker starts or stops just after a burst of events. An order's events span several bursts,
-// so both releases handle the same orders.
+// so both releases handle the same orders. The last of the old workers is only paused, and wakes
+// after the upgrade.
 func TestARollingDeployFromTheFirstRelease(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -41,18 +43,13 @@ func TestARollingDeployFromTheFirstRelease(t *testing.T) {
 				bursts = bursts[1:]
 			}
 
-			old := []runningWorker{release.start(c.flags...), release.start(c.flags...)}
+			old := []runningWorker{release.start(c.flags...), release.start(c.flags...), release.start(c.flags...)}
 			burst()
 			s.audit(traffic.Watch{})
 			burst()
 			s.command("", []string{"check"}, 0, "0 of ", " stored keys cannot be handled")
 			first := s.start(slices.Concat(c.flags, c.added)...)
-			extra := 1_000_000
-			first.await("the new release to take its share", func() bool {
-				extra++
-				s.publish(steps(extra, extra, order.Created)...)
-				return first.hasHandled() || slices.Contains(c.flags, "--ordered") // where it stands by
-			})
+			first.WaitOutput("standing by until the workers of the first release have stopped")
 			for range 3 {
 				burst()
 				testenv.Eventually(t, "the burst to be handled", func() bool { return s.progress().Unsettled == 0 })
@@ -62,9 +59,24 @@ func TestARollingDeployFromTheFirstRelease(t *testing.T) {
 			burst()
 			second := s.start(slices.Concat(c.flags, c.added)...)
 			burst()
-			old[1].Kill() // which leaves its claims and its outbox to the new release
+			old[1].Kill()
+			if first.hasHandled() || second.hasHandled() {
+				t.Error("the new release has handled a message beside the first")
+			}
+			burst()
+			old[2].Freeze() // which leaves its claims and its outbox to the new release
 			s.publish(slices.Concat(bursts...)...)
-			s.publish(messages[:len(messages)/2]...) // whose tokens both releases have written
+			first.await("the new release to take over", func() bool { return first.hasHandled() || second.hasHandled() })
+			s.publish(messages...) // whose tokens both releases have written
+			old[2].Thaw()
+			first.Kill()
+			first = s.start(slices.Concat(c.flags, c.added)...)
+			for _, refused := range []*testenv.Process{old[2].Process, release.launch(nil, append([]string{"run"}, c.flags...)...)} {
+				code := refused.Wait()
+				if said := refused.Output(); code == 0 || !strings.Contains(said, "newer release") || strings.Contains(said, "accept-loss") {
+					t.Errorf("a worker of the first release exits %d:\n%s", code, said)
+				}
+			}
 
 			_, report := s.audit(traffic.Watch{Quiet: siteLease + time.Second})
 			if p := s.progress(); p.Unsettled != 0 || report.ByType[order.OrderConfirmed] != report.Orders || report.DeadLetters+report.Disputed != 0 {

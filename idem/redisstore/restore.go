@@ -59,8 +59,8 @@ func (b *backend) Restore(ctx context.Context, scope store.Scope, batch *store.B
 		p.parcels = append(p.parcels, b.root(parcel.ID.Shard, scope.Name), pack(parcel.ID.Nonce),
 			parcel.Created.UnixMilli(), parcel.Since.UnixMilli(), parcel.Entries, parcel.Body)
 	}
-	batch.NeedsLookup = lookUntil > 0
-	if batch.NeedsLookup {
+	batch.Upgraded = lookUntil > 0
+	if lookUntil > 0 {
 		for _, shard := range allShards.all() {
 			in(shard)
 		}

@@ -46,9 +46,8 @@ type Batch struct {
 	// lists them as one, with the earlier times.
 	Parcels []Parcel
 
-	// NeedsLookup is an answer of Restore: it has put tokens where the first release, which looks
-	// only under a message's key, would not find them.
-	NeedsLookup bool
+	// Upgraded is an answer of Restore: it has written what workers of format 1 would miss or misread.
+	Upgraded bool
 }
 
 // Record is some of what belongs to one key, or tokens whose keys are not known.

@@ -21,8 +21,9 @@ import (
 	"time"
 )
 
-// Format is the version of the stored layout that this code writes. A backend
-// records it on first use and refuses a higher one with ErrNewerFormat.
+// Format is the version of what all users of a store must understand. A backend records it on
+// first use and refuses a higher one with ErrNewerFormat. What only one consumer's workers read
+// goes by ownmsg.Format.
 const Format = 1
 
 // Errors that repeating a call cannot cure. Any other error is worth a retry.

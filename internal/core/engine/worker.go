@@ -65,6 +65,11 @@ func (w *worker) runSession(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if waited, err := w.upgrade(ctx, b); err != nil {
+			return err
+		} else if waited {
+			continue
+		}
 		owner := mode.ownership(ownership.Config{Host: w.Host, Permits: w.Store, Registry: w.registry, Scope: b.scope, Lease: w.cfg.Lease})
 		switch mine, err := w.runAsOwner(ctx, mode, b, owner); {
 		case b.justEmptied(err):

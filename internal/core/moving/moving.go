@@ -88,7 +88,7 @@ func Undo(ctx context.Context, own *ownstream.Stream, backend store.Backend, con
 	if err := Inherit(ctx, own, backend, store.Scope{Name: consumer, StoreID: Retired(from)}, ownmsg.Note{}); err != nil { // its counts have their notes
 		return 0, err
 	}
-	id, err := own.ReplaceStoreID(ctx, from, Retired(from), nil)
+	id, err := own.ReplaceStoreID(ctx, from, Retired(from), false)
 	if id == Retired(from) {
 		err = registry.Registry{Store: backend, Consumer: consumer}.SetMoving(ctx, nil)
 	}

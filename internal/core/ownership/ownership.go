@@ -35,9 +35,15 @@ type Config struct {
 	Lease    time.Duration
 }
 
-// Shared returns the ownership of unordered workers. All of them run at once, under epoch zero,
+// Shared returns the ownership of unordered workers. All of them run at once, under SharedEpoch,
 // as long as no ordered one owns the consumer.
-func Shared(cfg Config) Ownership { return shared{cfg} }
+func Shared(cfg Config) Ownership {
+	cfg.Scope.Epoch = SharedEpoch
+	return shared{cfg}
+}
+
+// SharedEpoch differs from that of format 1, which is zero, so that setting it deposes such workers.
+const SharedEpoch = registry.Format
 
 type shared struct{ Config }
 

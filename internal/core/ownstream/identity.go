@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/onceflow/onceflow/internal/format/ownmsg"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
@@ -16,14 +17,9 @@ import (
 type identity struct {
 	Format  int    `json:"format"`
 	StoreID uint64 `json:"store_id,string"`
-	// ByID says that the store has tokens which must be looked for by their ids. Workers of the first
-	// release would miss them, and handle duplicates again. Format is then byIDFormat, which they refuse.
-	ByID bool `json:"by_id,omitempty"`
 
 	sequence uint64
 }
-
-const byIDFormat = 2
 
 func (s *Stream) identity(ctx context.Context) (id identity, err error) {
 	msg, err := s.broker.Last(ctx, s.names.Stream(), s.names.Store())
@@ -34,7 +30,7 @@ func (s *Stream) identity(ctx context.Context) (id identity, err error) {
 		id.sequence = msg.Sequence
 		err = json.Unmarshal(msg.Data, &id)
 	}
-	if err == nil && id.Format > store.Format && (!id.ByID || id.Format > byIDFormat) {
+	if err == nil && id.Format > ownmsg.Format {
 		err = fmt.Errorf("format %d: %w", id.Format, store.ErrNewerFormat)
 	}
 	if err != nil {
@@ -52,27 +48,39 @@ func (s *Stream) StoreID(ctx context.Context) (uint64, error) {
 // RecordStoreID writes the store's id unless there is one, and returns the one
 // in force.
 func (s *Stream) RecordStoreID(ctx context.Context, id uint64) (uint64, error) {
-	return s.replace(ctx, identity{}, identity{StoreID: id})
+	return s.replace(ctx, identity{}, identity{Format: ownmsg.Format, StoreID: id})
 }
 
 // ReplaceStoreID writes the store's id if the one in force is from, and returns the one in force
-// afterwards. byID says whether tokens must be looked for by their ids; nil leaves that as it is.
-func (s *Stream) ReplaceStoreID(ctx context.Context, from, to uint64, byID *bool) (uint64, error) {
+// afterwards. With upgrade, workers of an older format refuse the consumer from then on.
+func (s *Stream) ReplaceStoreID(ctx context.Context, from, to uint64, upgrade bool) (uint64, error) {
 	last, err := s.identity(ctx)
 	if err != nil || last.StoreID != from {
 		return last.StoreID, err
 	}
-	if byID == nil {
-		byID = &last.ByID
+	next := identity{Format: last.Format, StoreID: to}
+	if upgrade || from == 0 {
+		next.Format = ownmsg.Format
 	}
-	return s.replace(ctx, last, identity{StoreID: to, ByID: *byID})
+	return s.replace(ctx, last, next)
+}
+
+// Upgrade has workers of an older format refuse the consumer.
+func (s *Stream) Upgrade(ctx context.Context) error {
+	for {
+		last, err := s.identity(ctx)
+		if err != nil || last.StoreID == 0 || last.Format == ownmsg.Format {
+			return err
+		}
+		if _, err := s.replace(ctx, last, identity{Format: ownmsg.Format, StoreID: last.StoreID}); err != nil {
+			if now, _ := s.identity(ctx); now.sequence <= last.sequence { // otherwise another worker came first
+				return err
+			}
+		}
+	}
 }
 
 func (s *Stream) replace(ctx context.Context, last, next identity) (uint64, error) {
-	next.Format = store.Format
-	if next.ByID {
-		next.Format = max(next.Format, byIDFormat)
-	}
 	data, err := json.Marshal(next)
 	if err != nil {
 		return 0, err

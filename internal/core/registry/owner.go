@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -12,6 +13,21 @@ type Owner struct {
 	Until time.Time `json:"until"`
 	// Reserved is until when only an ordered worker may follow.
 	Reserved time.Time `json:"reserved,omitzero"`
+
+	// Barred is what workers of format 1 take for Until, since they match names in any case and the
+	// last one counts. It must stay after Until. See BarFormat1.
+	Barred time.Time `json:"UNTIL,omitzero"`
+}
+
+// UpdateOwner changes the lease by compare-and-swap. A bar on it stays.
+func (r Registry) UpdateOwner(ctx context.Context, change func(owner *Owner, now time.Time) error) error {
+	_, err := update(ctx, r, "owner", func(owner *Owner, now time.Time) error {
+		barred := owner.Barred
+		err := change(owner, now)
+		owner.Barred = cmp.Or(owner.Barred, barred)
+		return err
+	})
+	return err
 }
 
 // Owned reports whether some worker has the lease.
@@ -28,14 +44,13 @@ func (r Registry) Reserved(ctx context.Context) (bool, error) {
 
 // Release gives up the lease, unless another worker has had it since, and reserves it for a while.
 func (r Registry) Release(ctx context.Context, epoch uint64, reserve time.Duration) error {
-	_, err := update(ctx, r, "owner", func(owner *Owner, now time.Time) error {
+	return r.UpdateOwner(ctx, func(owner *Owner, now time.Time) error {
 		if owner.Epoch != epoch {
 			return ErrKeep
 		}
 		owner.Until, owner.Reserved = now, now.Add(reserve)
 		return nil
 	})
-	return err
 }
 
 // Acquire takes the lease if it is free, and reports whether epoch holds it.
@@ -45,11 +60,10 @@ func (r Registry) Acquire(ctx context.Context, epoch uint64, lease time.Duration
 
 // Seize takes the lease from whoever holds it.
 func (r Registry) Seize(ctx context.Context, epoch uint64, lease time.Duration) error {
-	_, err := update(ctx, r, "owner", func(owner *Owner, now time.Time) error {
+	return r.UpdateOwner(ctx, func(owner *Owner, now time.Time) error {
 		*owner = Owner{Epoch: epoch, Until: now.Add(lease)}
 		return nil
 	})
-	return err
 }
 
 // Extend renews the lease, expired or not, unless another worker has had it since.
@@ -59,12 +73,13 @@ func (r Registry) Extend(ctx context.Context, epoch uint64, lease time.Duration)
 }
 
 func (r Registry) leaseOwner(ctx context.Context, epoch uint64, lease time.Duration, takeOver bool) (bool, error) {
-	owner, err := update(ctx, r, "owner", func(owner *Owner, now time.Time) error {
-		if owner.Epoch != epoch && (!takeOver || owner.Until.After(now)) {
+	var mine bool
+	err := r.UpdateOwner(ctx, func(owner *Owner, now time.Time) error {
+		if mine = owner.Epoch == epoch || takeOver && !owner.Until.After(now); !mine {
 			return ErrKeep
 		}
 		*owner = Owner{Epoch: epoch, Until: now.Add(lease)}
 		return nil
 	})
-	return err == nil && owner.Epoch == epoch, err
+	return err == nil && mine, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/onceflow/onceflow/internal/format/index"
 	"github.com/onceflow/onceflow/internal/format/message"
+	"github.com/onceflow/onceflow/internal/format/ownmsg"
 )
 
 // Worker is a heartbeat: what one worker says of itself, about once a second.
@@ -86,7 +87,7 @@ func NewHandler(m *message.Meta, running time.Duration) Handler {
 }
 
 // Format is what this code says in Worker.Format.
-const Format = 2
+const Format = ownmsg.Format
 
 // silence is how long after its last heartbeat a worker counts as gone.
 const silence = 10 * time.Second

@@ -21,6 +21,10 @@ import (
 	"github.com/onceflow/onceflow/internal/format/limit"
 )
 
+// Format is the version of what a consumer's workers store, in NATS and in the store. It stands
+// beside the store's id. Each consumer of a store moves to a new one by itself.
+const Format = 2
+
 // InboxDurable is the durable consumer that reads the inbox.
 const InboxDurable = "inbox"
 
