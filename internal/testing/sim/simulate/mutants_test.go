@@ -102,7 +102,7 @@ var mutants = []mutant{
 
 	{"ownership/no-epoch", "reordered stuck", "short-lease,ordered,freeze,store-late", core("ownership/ownership.go", "return e.Scope, err == nil, err\n}\n\nfunc (e exclusive) Renew",
 		"return store.Scope{Name: e.Scope.Name}, err == nil, err\n}\n\nfunc (e exclusive) Renew")},
-	{"ownership/no-lease", "stuck", "", core("registry/owner.go", "(!takeOver || owner.Until.After(now))", "!takeOver")},
+	{"ownership/no-lease", "stuck", "", core("registry/owner.go", "takeOver && !owner.Until.After(now)", "takeOver")},
 
 	{"handling/failure-keeps-effects", "lost torn doubled reordered", "", core("handling/turn.go", "return t.fail(ctx, job, token, err, blameless)",
 		"t.applyEffects(run, false); return t.fail(ctx, job, token, err, blameless)")},
