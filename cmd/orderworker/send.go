@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"iter"
 	"log/slog"
 	"os"
 	"slices"
@@ -13,7 +13,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/onceflow/onceflow/cmd/orderworker/internal/eventfile"
-	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 	"github.com/onceflow/onceflow/internal/cli/command"
 	"github.com/onceflow/onceflow/internal/cli/connect"
 	"github.com/onceflow/onceflow/internal/cli/streams"
@@ -29,12 +28,16 @@ const (
 func sendCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "send",
-		Usage:     "publish events from JSON Lines or a JSON array",
+		Usage:     "publish events from JSON Lines, a JSON array or CSV",
 		ArgsUsage: "FILE",
-		Description: `FILE is - for standard input. A bad event is reported by its line and not sent;
-the others are, and the exit code is 1. Sending a file again does no harm.
+		Description: `FILE is - for standard input. A bad event is reported by its line or row, and the exit
+code is 1. The other events of JSON are still sent; CSV is sent whole or not at all.
+Sending a file again does no harm.
+
+CSV needs a header row with the events' field names, and amounts in whole minor units.
 
    orderworker send events.jsonl
+   orderworker send export.csv
    echo '{"id":"e1","type":"order.created","order_id":"A-1","amount":4999,"currency":"EUR"}' | orderworker send -`,
 		Action: send,
 	}
@@ -68,7 +71,7 @@ func send(ctx context.Context, cmd *cli.Command) (err error) {
 	}
 
 	s := &sender{publisher: publisher, progress: newProgress(os.Stderr), shown: time.Now()}
-	err = s.sendAll(ctx, eventfile.NewSplitter(input, int(nats.Conn.MaxPayload())))
+	err = s.sendAll(ctx, eventfile.Read(input, int(nats.Conn.MaxPayload())))
 	s.progress.clear()
 	if err == nil && s.sent+s.bad == 0 {
 		s.progress.note("the input is empty: it holds no events")
@@ -96,19 +99,15 @@ type sender struct {
 	last      string // the place of the last event that is confirmed
 }
 
-func (s *sender) sendAll(ctx context.Context, splitter *eventfile.Splitter) error {
+func (s *sender) sendAll(ctx context.Context, file iter.Seq2[eventfile.Record, error]) error {
 	// Nothing can interrupt a read of standard input, so after a failure this goroutine
 	// is left to the end of the process.
 	records := make(chan eventfile.Record, sendBatch)
 	var readErr error
 	go func() {
 		defer close(records)
-		for readErr == nil {
-			var r eventfile.Record
-			if r, readErr = splitter.Next(); readErr == nil {
-				if r.Err == nil {
-					_, r.Err = order.ParseEvent(r.Data)
-				}
+		for r, err := range file {
+			if readErr = err; err == nil {
 				records <- r
 			}
 		}
@@ -120,9 +119,6 @@ func (s *sender) sendAll(ctx context.Context, splitter *eventfile.Splitter) erro
 			return ctx.Err()
 		case r, more := <-records:
 			if !more {
-				if errors.Is(readErr, io.EOF) {
-					return nil
-				}
 				return readErr
 			}
 			batch := []eventfile.Record{r}
@@ -185,6 +181,9 @@ func (s *sender) reject(r eventfile.Record, why error) {
 func (s *sender) outcome(err error) error {
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
+	}
+	if errors.Is(err, eventfile.ErrRefused) {
+		return fmt.Errorf("nothing was sent, since %w; correct %s and send it again", err, terminal.Count(s.bad, "row"))
 	}
 	var bad error
 	if s.bad > 0 {

@@ -40,6 +40,22 @@ func TestSendReportsBadLinesAndSendsTheRest(t *testing.T) {
 	s.command("{\x00}\x00", []string{"send", "-"}, 1, "sent 0 events", "save it with a byte order mark")
 }
 
+func TestSendTakesCSVWholeOrNotAtAll(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, sqliteURL(t))
+	const file = "\ufeffOrders of March\r\n\r\nType;ID;Order ID;Amount;Currency\r\norder.created;1;A;4999;eur\r\n"
+	s.command(file+"order.created;1;B;49,99;eur\r\norder.shipped;2;1.2E+17\r\n", []string{"send", "-"}, 1,
+		"row 5: not sent: amount 49,99 is ambiguous", "row 6: not sent: order_id 1.2E+17", "nothing was sent", "2 rows")
+	s.command(file, []string{"send", "-"}, 0, "sent 1 event ")
+	stream, err := s.js.Stream(t.Context(), "ORDERS")
+	succeed(t, err)
+	msg, err := stream.GetLastMsgForSubject(t.Context(), "orders.>")
+	succeed(t, err)
+	if msg.Sequence != 1 || string(msg.Data) != `{"id":"1","type":"order.created","order_id":"A","amount":4999,"currency":"EUR"}` {
+		t.Errorf("message %d is %s", msg.Sequence, msg.Data)
+	}
+}
+
 func TestSendPublishesAsItReadsAndSaysWhereItStopped(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, sqliteURL(t))

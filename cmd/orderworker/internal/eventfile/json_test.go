@@ -10,14 +10,16 @@ import (
 	"testing/iotest"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/onceflow/onceflow/internal/cli/input"
 )
 
 // split lists the records: where each is, and its text without spaces, or "bad".
 func split(t *testing.T, r io.Reader) string {
 	t.Helper()
 	var list []string
-	for s := NewSplitter(r, 100); ; {
-		record, err := s.Next()
+	for s := newSplitter(input.NewReader(r), 100); ; {
+		record, err := s.next()
 		if errors.Is(err, io.EOF) {
 			return strings.Join(list, "; ")
 		} else if err != nil {
@@ -73,7 +75,7 @@ func TestUTF16(t *testing.T) {
 func TestBytesThatAreNotUTF8AreLeftForTheParserToRefuse(t *testing.T) {
 	const event = "{\"a\":\"\xe9\"}"
 	for _, mark := range []string{"", "\ufeff"} {
-		if r, err := NewSplitter(strings.NewReader(mark+event), 100).Next(); err != nil || string(r.Data) != event {
+		if r, err := newSplitter(input.NewReader(strings.NewReader(mark+event)), 100).next(); err != nil || string(r.Data) != event {
 			t.Errorf("got %q, %v", r.Data, err)
 		}
 	}
@@ -81,11 +83,11 @@ func TestBytesThatAreNotUTF8AreLeftForTheParserToRefuse(t *testing.T) {
 
 func TestAReadErrorIsNotTheEndOfTheFile(t *testing.T) {
 	broken := errors.New("the disk is gone")
-	s := NewSplitter(io.MultiReader(strings.NewReader("{}\n{\"a\""), iotest.ErrReader(broken)), 100)
-	if _, err := s.Next(); err != nil {
+	s := newSplitter(io.MultiReader(strings.NewReader("{}\n{\"a\""), iotest.ErrReader(broken)), 100)
+	if _, err := s.next(); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := s.Next(); !errors.Is(err, broken) {
+	if _, err := s.next(); !errors.Is(err, broken) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,4 +1,3 @@
-// Package eventfile splits a file of events into records.
 package eventfile
 
 import (
@@ -13,31 +12,9 @@ import (
 	"github.com/onceflow/onceflow/internal/cli/input"
 )
 
-// Record is what should be one event. Whether it is valid JSON is for the caller to
-// find out.
-type Record struct {
-	Data []byte
-	Err  error // why there is no Data
-
-	Line, LastLine int
-	Item           int // its place in a JSON array, from 1; otherwise 0
-}
-
-// Place says where the record is, for a person.
-func (r Record) Place() string {
-	place := fmt.Sprintf("line %d", r.Line)
-	if r.LastLine > r.Line {
-		place += fmt.Sprintf(" (to %d)", r.LastLine)
-	}
-	if r.Item > 0 {
-		place += fmt.Sprintf(", item %d", r.Item)
-	}
-	return place
-}
-
-// Splitter finds the records of JSON Lines, of JSON arrays, or of objects that take
+// splitter finds the records of JSON Lines, of JSON arrays, or of objects that take
 // several lines each. Unlike a JSON decoder, it can go on after a broken one.
-type Splitter struct {
+type splitter struct {
 	in    *bufio.Reader
 	limit int
 	err   error // what ended the input
@@ -49,14 +26,15 @@ type Splitter struct {
 	doubted      int // bytes ahead in which a record has been found broken
 }
 
-// NewSplitter reads text as input.NewReader does, with any kind of line ending. Records above
-// limit bytes are reported and passed over, without being kept in memory.
-func NewSplitter(r io.Reader, limit int) *Splitter {
-	return &Splitter{in: bufio.NewReaderSize(input.NewReader(r), 64<<10), limit: limit, line: 1, column: 1}
+// newSplitter takes any kind of line ending. Records above limit bytes are reported and passed over,
+// without being kept in memory.
+func newSplitter(text io.Reader, limit int) *splitter {
+	return &splitter{in: bufio.NewReaderSize(text, 64<<10), limit: limit, line: 1, column: 1}
 }
 
-// Next returns the next record, or io.EOF after the last.
-func (s *Splitter) Next() (Record, error) {
+// next returns the next record, or io.EOF after the last. Whether it is valid JSON is for the caller
+// to find out.
+func (s *splitter) next() (Record, error) {
 	for {
 		switch c, ok := s.peek(); {
 		case !ok && s.array > 0 && errors.Is(s.err, io.EOF):
@@ -86,7 +64,7 @@ func (s *Splitter) Next() (Record, error) {
 
 // record reads until its brackets close. If they do not, it ends before the next
 // line that looks like the start of another.
-func (s *Splitter) record() Record {
+func (s *splitter) record() Record {
 	r := Record{Line: s.line}
 	if s.array > 0 {
 		s.items++
@@ -140,7 +118,7 @@ func (s *Splitter) record() Record {
 // completes reports whether what lies ahead, as far as the buffer reaches, makes valid
 // JSON of a record's start. It looks at no stretch twice, so that a file full of broken
 // records takes no longer than a sound one.
-func (s *Splitter) completes(start []byte) bool {
+func (s *splitter) completes(start []byte) bool {
 	if s.doubted > 0 {
 		return false
 	}
@@ -169,7 +147,7 @@ func (l *lookahead) Read(p []byte) (int, error) {
 
 // separates reports whether c, outside all brackets, begins something new. Anything
 // else that follows on a record's line spoils the record.
-func (s *Splitter) separates(c, previous byte) bool {
+func (s *splitter) separates(c, previous byte) bool {
 	return s.array > 0 && (c == ',' || c == ']') || previous == '}' && (c == ',' || c == '{' || c == input.BOM[0])
 }
 
@@ -196,7 +174,7 @@ func (n *nesting) step(c byte) {
 	}
 }
 
-func (s *Splitter) peek() (byte, bool) {
+func (s *splitter) peek() (byte, bool) {
 	if s.err != nil {
 		return 0, false
 	}
@@ -208,7 +186,7 @@ func (s *Splitter) peek() (byte, bool) {
 }
 
 // take passes over the byte that peek returned.
-func (s *Splitter) take() {
+func (s *splitter) take() {
 	c, _ := s.in.ReadByte()
 	s.column, s.doubted = s.column+1, max(s.doubted-1, 0)
 	if c == '\r' {
@@ -221,7 +199,7 @@ func (s *Splitter) take() {
 	}
 }
 
-func (s *Splitter) skipMark() bool {
+func (s *splitter) skipMark() bool {
 	if next, _ := s.in.Peek(len(input.BOM)); string(next) != input.BOM {
 		return false
 	}
