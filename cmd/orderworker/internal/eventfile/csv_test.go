@@ -33,10 +33,10 @@ func TestUntidyFilesGiveTheEventsOfACleanOne(t *testing.T) {
 	const (
 		top   = "id,type,order_id,payment_id,amount,currency\n"
 		first = "007,order.created,Ä 12e34,,4999,eur\n"
-		rest  = "e2,payment.succeeded,Ä 12e34,120000000000000000,9223372036854775807,EUR\ne3,order.shipped,Ä 12e34,,,\n"
+		rest  = "e2,payment.succeeded,Ä 12e34,218e-1,9223372036854775807,EUR\ne3,order.shipped,Ä 12e34,,,\n"
 		clean = top + first + rest
 		want  = `{"id":"007","type":"order.created","order_id":"Ä 12e34","amount":4999,"currency":"EUR"}
-{"id":"e2","type":"payment.succeeded","order_id":"Ä 12e34","payment_id":"120000000000000000","amount":9223372036854775807,"currency":"EUR"}
+{"id":"e2","type":"payment.succeeded","order_id":"Ä 12e34","payment_id":"218e-1","amount":9223372036854775807,"currency":"EUR"}
 {"id":"e3","type":"order.shipped","order_id":"Ä 12e34"}
 `
 	)

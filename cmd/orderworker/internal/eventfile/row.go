@@ -25,7 +25,7 @@ var damage = []struct {
 	cause   string
 }{
 	{
-		regexp.MustCompile(`^[+-]?\d+(?:[Ee][+-]\d+|[.,]\d+[Ee][+-]?\d+)$`),
+		regexp.MustCompile(`^[+-]?\d+(?:[Ee]\+\d+|[.,]\d+[Ee][+-]?\d+)$`),
 		"is in scientific notation, as a spreadsheet writes a long number when it has lost its digits; export the column as text",
 	},
 	{regexp.MustCompile(`^(?:\d+[.,]0+|\d{1,3}(?:[.,]\d{3})+)$`), "has been formatted as a number; export the column as text"},
