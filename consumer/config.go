@@ -50,6 +50,13 @@ type Config struct {
 	// BlockOnFailure makes a dead letter of an Ordered consumer block its key
 	// until an operator redrives or discards it. By default the key goes on.
 	BlockOnFailure bool
+	// Partitions divides the keys of an Ordered consumer into so many parts, up to 256, which
+	// its workers share out among themselves. It can change from one deploy to the next.
+	Partitions int
+	// PartitionToken says that subjects carry their partition, as this token, counted from 1: it is 2
+	// for "orders.*.>". Each worker then reads only its own. The number must be that of the server's
+	// partition() mapping on the key. By default each worker reads all, and passes over the others' keys.
+	PartitionToken int
 
 	// Version is the version of your messages' and entities' schema. Raise it when
 	// older workers would misread what this code writes or accepts. They then put
@@ -213,6 +220,7 @@ func (c Config) forEngine(handler handling.Handler) engine.Config {
 			Owner: c.Name, Stream: c.Stream, Name: c.Durable, Subjects: slices.Clone(c.Subjects), AckWait: c.Lease,
 			StartSequence: c.StartSequence, StartTime: c.StartTime,
 		},
+		Partitions:  c.layout(),
 		Concurrency: c.Concurrency, Lease: c.Lease, Retention: c.Retention, DrainTimeout: c.DrainTimeout, Journal: c.Journal,
 		Timeout: c.Timeout, Breaker: c.Breaker, References: registry.References(c.References), Logger: c.Logger.With("consumer", c.Name),
 	}

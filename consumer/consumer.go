@@ -103,7 +103,7 @@ func withEntity[T, S any](handle func(context.Context, *Msg[T], *Entity[S]) erro
 
 func build(js jetstream.JetStream, s *idem.Store, cfg Config, handler handling.Handler) (*Consumer, error) {
 	cfg, backend := cfg.withDefaults(), store.Unwrap(s)
-	err := cmp.Or(store.Check(backend), cfg.validate(), cfg.validateFinding(handler.Keyed))
+	err := cmp.Or(store.Check(backend), cfg.validate(), cfg.validateFinding(handler.Keyed), cfg.validatePartitions(handler.Keyed))
 	if !handler.Keyed && len(cfg.Upgrades)+len(cfg.RenamedStates) > 0 {
 		err = errors.New("Config.Upgrades and RenamedStates need a consumer with keys")
 	}

@@ -35,7 +35,11 @@ SIGINT a worker finishes what it holds and exits 0.
 		Flags: []cli.Flag{
 			&cli.BoolFlag{
 				Name: "ordered", Sources: command.Env("ordered"),
-				Usage: "handle each order's events, and publish its notifications, in stream order; one worker is active and the others stand by",
+				Usage: "handle each order's events, and publish its notifications, in stream order; without --partitions, one worker is active and the others stand by",
+			},
+			&cli.IntFlag{
+				Name: "partitions", Sources: command.Env("partitions"), Value: 1, Validator: between(1, 256),
+				Usage: "with --ordered, divide the orders into `N` parts that the workers share out among themselves; it can change in a rolling deploy",
 			},
 			&cli.IntFlag{
 				Name: "concurrency", Sources: command.Env("concurrency"), Value: 64, Validator: between(1, 100_000),
@@ -61,6 +65,9 @@ SIGINT a worker finishes what it holds and exits 0.
 }
 
 func run(ctx context.Context, cmd *cli.Command) error {
+	if cmd.Int("partitions") > 1 && !cmd.Bool("ordered") {
+		return command.UsageError(cmd, "--partitions needs --ordered; without it, workers share all orders anyway")
+	}
 	logger, err := newLogger(cmd, slog.LevelInfo)
 	if err != nil {
 		return err
@@ -160,7 +167,7 @@ func (w *worker) newConsumers(ctx context.Context, js jetstream.JetStream, store
 	settings := func(name string) consumer.Config {
 		return consumer.Config{
 			Lease: w.cmd.Duration("lease"), Ordered: w.cmd.Bool("ordered"), Concurrency: w.cmd.Int("concurrency"), Logger: w.logger,
-			Journal: w.cmd.Duration("journal"), Hooks: []consumer.Hooks{metrics.Hooks(name)},
+			Partitions: w.cmd.Int("partitions"), Journal: w.cmd.Duration("journal"), Hooks: []consumer.Hooks{metrics.Hooks(name)},
 		}
 	}
 	c, err := orders.Consumer(js, settings(namespace.Consumer()))

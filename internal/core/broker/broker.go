@@ -72,6 +72,8 @@ type Streams interface {
 // Consumers reads and changes durable consumers.
 type Consumers interface {
 	Consumer(ctx context.Context, stream, name string) (*jetstream.ConsumerInfo, error)
+	// ConsumerNames names a stream's consumers.
+	ConsumerNames(ctx context.Context, stream string) ([]string, error)
 	// CreateConsumer fails with jetstream.ErrConsumerExists if the name has other settings.
 	CreateConsumer(ctx context.Context, stream string, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error)
 	UpdateConsumer(ctx context.Context, stream string, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error)

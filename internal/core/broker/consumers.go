@@ -20,6 +20,22 @@ func (c *Client) Consumer(ctx context.Context, stream, name string) (*jetstream.
 	return info, nil
 }
 
+// ConsumerNames implements Broker.
+func (c *Client) ConsumerNames(ctx context.Context, stream string) (names []string, _ error) {
+	for {
+		page, err := request[struct {
+			Total     int
+			Consumers []string
+		}](ctx, c, "CONSUMER.NAMES."+stream, map[string]any{"offset": len(names)})
+		if err != nil {
+			return nil, fmt.Errorf("list the consumers of stream %s: %w", stream, err)
+		}
+		if names = append(names, page.Consumers...); len(page.Consumers) == 0 || len(names) >= page.Total {
+			return names, nil
+		}
+	}
+}
+
 // CreateConsumer implements Broker.
 func (c *Client) CreateConsumer(ctx context.Context, stream string, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
 	return c.written(c.js.CreateConsumer(ctx, stream, cfg))

@@ -14,6 +14,9 @@ func Stalled(info *jetstream.ConsumerInfo) bool {
 	return info.NumPending > 0 && info.Config.MaxAckPending > 0 && info.NumAckPending >= info.Config.MaxAckPending
 }
 
+// maxRecounted is the most filters of a share that Recount asks about one by one.
+const maxRecounted = 8
+
 // Recount corrects an info that says nothing is pending although the stream has a message
 // for the consumer, up to the sequence last. The server says so for a moment after it has
 // created a consumer or moved its leader, and that must not pass for having caught up.
@@ -21,7 +24,12 @@ func Recount(ctx context.Context, r broker.Reader, info *jetstream.ConsumerInfo,
 	if info.NumPending > 0 || info.Delivered.Stream >= last {
 		return false, nil
 	}
-	for _, filter := range Filter(info.Config) {
+	filters := Filter(info.Config)
+	if _, share := AsShare(info); share && len(filters) > maxRecounted { // its next pull takes it to the stream's end
+		info.NumPending = 1
+		return true, nil
+	}
+	for _, filter := range filters {
 		next, err := r.Next(ctx, info.Stream, info.Delivered.Stream+1, filter)
 		if err != nil {
 			return false, fmt.Errorf("look for an undelivered message: %w", err)

@@ -18,6 +18,12 @@ type Lost struct {
 	Unacked uint64 `json:"unacked"`
 }
 
+func (l *Lost) add(n uint64, noticedIn *jetstream.ConsumerInfo) {
+	if n > 0 {
+		l.Count, l.Noticed = l.Count+n, noticedIn.TimeStamp
+	}
+}
+
 // read takes a reading, and counts the messages lost since the one before.
 func (t *Track) read(v View, s Sighting) (now Reading, lost uint64) {
 	info, state := v.Durable, &v.Stream.State

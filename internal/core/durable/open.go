@@ -73,6 +73,9 @@ func (s Spec) Plan(ctx context.Context, b broker.Broker, t *Track, seen Position
 		p.resume = 1
 	}
 	p.checkDurable(t)
+	if t.Rewind != 0 || p.StreamLost || t.known() && (p.found == nil || !p.found.Created.Equal(t.Durable)) {
+		t.endEra(p.stream)
+	}
 	p.rewind = t.Rewind
 	return p, nil
 }

@@ -15,6 +15,10 @@ type Range struct {
 	Through time.Time `json:"through,omitzero"` // zero in format 1, where the Line's counts
 }
 
+func (r Range) equal(other Range) bool {
+	return r.First == other.First && r.Last == other.Last && r.Through.Equal(other.Through)
+}
+
 // Contains reports whether a message is settled. It is then done, whether or not its token
 // is still there.
 func (l *Line) Contains(p Position) bool {

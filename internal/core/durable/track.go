@@ -38,6 +38,12 @@ type Line struct {
 	Durable time.Time `json:"durable_created"`
 	First   uint64    `json:"first"`
 	Last    *Reading  `json:"last,omitempty"` // nil in format 1
+
+	// Parts and Shares are left by partitions: what is settled beyond the floor, and the last reading of
+	// each share. No share that was made before the Era is believed.
+	Parts  []Part              `json:"parts,omitempty"`
+	Shares map[string]*Reading `json:"shares,omitempty"`
+	Era    int64               `json:"era,omitempty"`
 }
 
 // Reading is how a durable consumer and its stream stood at one moment.
@@ -56,6 +62,14 @@ type Reading struct {
 	Stuck      bool   `json:"stuck,omitempty"` // the reading before had unacked messages, and the same floor
 	// Stale says that later readings were lost with the store, so nothing can be counted from this one.
 	Stale bool `json:"stale,omitempty"`
+}
+
+// gone returns the sequence up to which the stream had removed everything.
+func (r *Reading) gone() uint64 {
+	if r.Head.Sequence == 0 {
+		return r.Tip.Sequence
+	}
+	return r.Head.Sequence - 1
 }
 
 // View is a durable consumer between two looks at its stream.
@@ -103,6 +117,7 @@ func (t *Track) Replay(stream *jetstream.StreamInfo, from uint64) {
 	if t.Last != nil {
 		t.Last.Floor = min(t.Last.Floor, from-1)
 	}
+	t.Parts = nil
 	t.rewind(from)
 }
 
@@ -111,6 +126,9 @@ func (t *Track) Replay(stream *jetstream.StreamInfo, from uint64) {
 func (t *Track) WentBack() {
 	if t.Last != nil {
 		t.Last.Stale = true
+	}
+	for _, r := range t.Shares {
+		r.Stale = true
 	}
 }
 
@@ -153,6 +171,11 @@ type Sighting struct {
 // messages have been lost.
 func (t *Track) Observe(v View, s Sighting) (lost uint64) {
 	info := v.Durable
+	if IsAnchor(info) && t.known() { // a reset may reach it at any time, so it says nothing
+		t.advance(v.Stream, t.floor())
+		t.Durable, t.Through = info.Created, info.TimeStamp
+		return 0
+	}
 	if !info.Created.Equal(t.Durable) {
 		first := firstSequence(info)
 		if t.known() { // Plan has seen to it that nothing after the floor is left out
@@ -161,18 +184,20 @@ func (t *Track) Observe(v View, s Sighting) (lost uint64) {
 		t.First = first
 	}
 	now, lost := t.read(v, s)
-	t.Lost.Count += lost
-	if lost > 0 {
-		t.Lost.Noticed = info.TimeStamp
-	}
-
-	acked := slices.DeleteFunc(slices.Clone(s.Above), func(r Range) bool { return r.Last <= now.Floor })
-	if now.Floor >= t.First {
-		acked = slices.Insert(acked, 0, Range{First: t.First, Last: now.Floor})
-	}
-	t.settle(acked, now.Tip.Stored)
+	t.Lost.add(lost, info)
+	t.settle(t.acked(now.Floor, s.Above), now.Tip.Stored)
 	t.Durable, t.Through, t.Last = info.Created, info.TimeStamp, &now
+	t.dropPassedParts()
 	return lost
+}
+
+// acked returns the ranges up to a floor, and those of some others that lie above it.
+func (l *Line) acked(floor uint64, above []Range) []Range {
+	acked := slices.DeleteFunc(slices.Clone(above), func(r Range) bool { return r.Last <= floor })
+	if floor >= l.First {
+		acked = slices.Insert(acked, 0, Range{First: l.First, Last: floor})
+	}
+	return acked
 }
 
 // firstSequence is where a consumer began. If that cannot be known, onceflow's own

@@ -16,6 +16,7 @@ import (
 	"github.com/onceflow/onceflow/internal/core/ownstream"
 	"github.com/onceflow/onceflow/internal/core/registry"
 	"github.com/onceflow/onceflow/internal/core/rollback"
+	"github.com/onceflow/onceflow/internal/core/scheduler"
 	"github.com/onceflow/onceflow/internal/format/message"
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
 	"github.com/onceflow/onceflow/internal/store"
@@ -26,7 +27,7 @@ type binding struct {
 	scope         store.Scope
 	home          registry.Home
 	own           *ownstream.Stream
-	source, inbox *durable.Feed
+	source, inbox *durable.Feed // that are read
 	progress      *progress
 
 	journal *journal.Journal // nil without Config.Journal
@@ -55,7 +56,8 @@ func (b *binder) remember(ended *binding, marks *rollback.Writer) {
 	if mark := marks.Mark(); len(mark.Counts) > 0 {
 		b.lastMark = &mark
 	}
-	b.sourceGone, b.inboxGone = ended.source.Gone(), ended.inbox.Gone()
+	anchors := ended.progress.anchors
+	b.sourceGone, b.inboxGone = cmp.Or(ended.source.Gone(), anchors[scheduler.Source].Gone()), cmp.Or(ended.inbox.Gone(), anchors[scheduler.Inbox].Gone())
 }
 
 // bind finds or creates the streams and durable consumers, and checks that they and the store are
@@ -80,7 +82,7 @@ func (b *binder) bind(ctx context.Context) (*binding, error) {
 		err = b.bindFeeds(ctx, made)
 	}
 	if err == nil {
-		err = made.progress.record(ctx, durable.Sighting{First: true}, true)
+		err = made.progress.takeStock(ctx)
 	}
 
 	switch api, ok := errors.AsType[*jetstream.APIError](err); {
@@ -212,7 +214,7 @@ func (b *binder) sourceSpec(ctx context.Context) (durable.Spec, registry.Binding
 	record := registry.Binding{
 		Stream: spec.Stream, Filter: spec.Filter(), Keying: registry.Unkeyed, Version: b.cfg.Version, Adopted: adopted,
 		Durable: spec.Name, Ordered: b.cfg.Ordered, Lease: b.cfg.Lease, Retention: b.cfg.Retention, Journal: b.cfg.Journal, Renames: b.cfg.Renames,
-		Index: b.cfg.Index, References: b.cfg.References,
+		Index: b.cfg.Index, References: b.cfg.References, Partitions: b.cfg.Partitions,
 	}
 	if b.cfg.Handler.Keyed {
 		record.Keying = registry.Keyed
@@ -268,6 +270,6 @@ func (b *binder) bindFeeds(ctx context.Context, made *binding) error {
 		}
 	}
 	record.Retention = max(b.cfg.Retention, handling.MinRetention*max(b.cfg.Lease, made.source.Opened.Config.AckWait))
-	made.progress = &progress{env: b.env, source: made.source, inbox: made.inbox, retention: record.Retention}
+	made.progress = &progress{env: b.env, anchors: [2]*durable.Feed{made.source, made.inbox}, retention: record.Retention}
 	return b.registry.Bind(ctx, record)
 }

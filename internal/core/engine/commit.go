@@ -47,7 +47,7 @@ func (c *committer) commit(commit *scheduler.Commit) error {
 	if !slices.ContainsFunc(commit.Turns, (*scheduler.Turn).HasRows) {
 		return c.commitTurns(commit)
 	}
-	plain, withRows := partition(commit.Turns, (*scheduler.Turn).HasRows)
+	plain, withRows := divide(commit.Turns, (*scheduler.Turn).HasRows)
 	if err := c.commitTurns(&scheduler.Commit{Turns: plain}); err != nil {
 		return err
 	}

@@ -30,6 +30,7 @@ import (
 	"github.com/onceflow/onceflow/internal/core/handling"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/registry"
+	"github.com/onceflow/onceflow/internal/format/partition"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
@@ -37,6 +38,8 @@ import (
 type Config struct {
 	handling.Rules
 	Source durable.Spec
+	// Partitions is zero unless the consumer is ordered, and has several.
+	Partitions partition.Layout
 
 	Concurrency                    int
 	Lease, Retention, DrainTimeout time.Duration

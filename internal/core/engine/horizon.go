@@ -16,6 +16,7 @@ type horizon struct {
 	durable.Horizon
 	pipeline *pipeline
 	source   *durable.Feed
+	share    *share // or nil
 	self     string // the worker's id in heartbeats
 
 	stuck []string // the keys whose handlers are, and whose timers wait for them
@@ -32,10 +33,12 @@ func (h *horizon) advance(ctx context.Context, now time.Time, until uint64) (tim
 		return time.Time{}, err
 	}
 	v, err := h.source.Look(ctx, nil)
-	if err == nil {
+	if err == nil && h.share != nil {
+		v.Durable, err = h.share.overall(ctx, stream.State.LastSeq)
+	} else if err == nil {
 		_, err = durable.Recount(ctx, h.Broker, v.Durable, stream.State.LastSeq)
 	}
-	if err != nil || v.Durable.Paused {
+	if err != nil || v.Durable == nil || v.Durable.Paused {
 		h.Interrupt()
 		return time.Time{}, err
 	}

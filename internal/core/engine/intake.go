@@ -54,8 +54,9 @@ type intake struct {
 // arrival is a delivery with what its job is to be made of.
 type arrival struct {
 	*scheduler.Delivery
-	meta handling.Meta
-	data []byte
+	meta    handling.Meta
+	data    []byte
+	foreign bool // it is another partition's
 
 	// Of an inbox message.
 	kind    ownmsg.Kind
@@ -198,13 +199,20 @@ func (in *intake) flush() (refused error) {
 	last := &in.arrivals[len(in.arrivals)-1]
 	in.from.Saw(durable.Position{Sequence: last.Sequence, Stored: last.meta.Stored})
 	in.echo.delivered(last.Reply)
-	if refused = cmp.Or(in.checkFirst(), in.checkSkips()); refused != nil {
+	if refused = in.checkFirst(); refused != nil {
 		in.arrivals = nil
 		return refused
 	}
 	untrusted.Each(len(in.arrivals),
 		func(i int) { in.arrivals[i].identify(&in.cfg.Rules) },
 		func(i int, err error) { in.arrivals[i].identify(in.cfg.Unreadable(err)) })
+	for i := range in.arrivals {
+		in.place(&in.arrivals[i])
+	}
+	if refused = in.checkSkips(); refused != nil {
+		in.arrivals = nil
+		return refused
+	}
 
 	for i := 0; i < len(in.arrivals) && refused == nil; i++ {
 		a := &in.arrivals[i]
@@ -221,6 +229,23 @@ func (in *intake) flush() (refused error) {
 	clear(in.batch)
 	in.arrivals, in.batch = in.arrivals[:0], in.batch[:0]
 	return refused
+}
+
+// place skips a message that is another partition's, or that its partition has settled.
+func (in *intake) place(a *arrival) {
+	if a.Skip != "" || a.Retry > 0 {
+		return
+	}
+	if share := in.progress.share; share != nil {
+		set := share.of(in.feed)
+		a.foreign = !set.Takes(a.meta.Subject, a.Group)
+		if l := set.Layout; l.Token > 0 && a.Group != "" && l.InSubject(a.meta.Subject) != l.OfKey(a.Group) {
+			in.cfg.Misplace(&a.Job, l.InSubject(a.meta.Subject), l.OfKey(a.Group))
+		}
+	}
+	if a.foreign || in.progress.settledInPart(in.feed, a) {
+		a.Skip = handling.Skipped
+	}
 }
 
 // checkFirst fails if a first delivery is that of another durable consumer than the session's. Any
@@ -243,7 +268,7 @@ func (in *intake) checkFirst() error {
 // checkSkips fails if a replay has been prepared since the session began. A message would then be
 // acked, with no call to the store, by a settled range that is no longer true.
 func (in *intake) checkSkips() error {
-	if !slices.ContainsFunc(in.arrivals, func(a arrival) bool { return a.Skip != "" }) {
+	if !slices.ContainsFunc(in.arrivals, func(a arrival) bool { return a.Skip != "" && !a.foreign }) {
 		return nil
 	}
 	if err := in.calls.retry(in.life.work, in.life.open, "count", in.marks.Beat); err != nil {
@@ -254,7 +279,7 @@ func (in *intake) checkSkips() error {
 
 // checkUnread fails if a message whose key is unknown must be left to newer code.
 func (in *intake) checkUnread(d *scheduler.Delivery) error {
-	if !d.Unread() || d.Feed != scheduler.Source || !in.needsEveryKey {
+	if !d.Unread() || d.Final || d.Skip != "" || d.Feed != scheduler.Source || !in.needsEveryKey {
 		return nil
 	}
 	var newer handling.NewerCode

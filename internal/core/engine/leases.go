@@ -16,6 +16,7 @@ type leases struct {
 	scope     store.Scope
 	owner     ownership.Ownership
 	abandoned *abandoned
+	life      *life
 }
 
 func (l *leases) renewTurns(ctx context.Context) error {
@@ -42,6 +43,9 @@ func (l *leases) renewOwnership(ctx context.Context) error {
 	until, err := l.owner.Renew(ctx)
 	if err == nil {
 		l.pipeline.do(func(s *scheduler.Scheduler, _ time.Time) { s.Owned(until) })
+		if l.owner.Outgrown() { // and goes on renewing during the drain
+			l.life.fail(errRebalance)
+		}
 	}
 	return err
 }

@@ -13,13 +13,14 @@ import (
 	"github.com/onceflow/onceflow/internal/core/scheduler"
 )
 
-// mode is the parts in which an ordered worker differs from an unordered one. No other file of
-// the engine asks which it is.
+// mode is the parts in which unordered, ordered and partitioned workers differ. Beyond it, the engine
+// asks only whether it has a share.
 type mode interface {
 	policy() scheduler.Policy
 	ownership(ownership.Config) ownership.Ownership
+	renewEvery(*Config) time.Duration
 	// takeOver readies the durable consumer for a worker that has acquired its ownership.
-	takeOver(ctx context.Context, e *env, b *binding) error
+	takeOver(ctx context.Context, e *env, b *binding, owner ownership.Ownership) error
 	// order is the relay's Config.Order.
 	order(p *pipeline) relay.Order
 	// adoptOutbox is called before the first pull, and sweepOutbox again and again after it.
@@ -29,7 +30,10 @@ type mode interface {
 	needsEveryKey() bool
 }
 
-func modeOf(cfg *Config) mode {
+func modeOf(cfg *Config, bid ownership.Bid) mode {
+	if bid.Layout = cfg.Partitions; bid.Layout.Count > 0 {
+		return partitioned{ordered{keyed: true}, bid}
+	}
 	if cfg.Ordered {
 		return ordered{keyed: cfg.Handler.Keyed}
 	}
@@ -40,32 +44,44 @@ type unordered struct{}
 
 func (unordered) policy() scheduler.Policy                              { return scheduler.Unordered{} }
 func (unordered) ownership(cfg ownership.Config) ownership.Ownership    { return ownership.Shared(cfg) }
-func (unordered) takeOver(context.Context, *env, *binding) error        { return nil }
 func (unordered) order(*pipeline) relay.Order                           { return nil }
 func (unordered) adoptOutbox(context.Context, *relay.Relay) error       { return nil }
 func (unordered) sweepOutbox(ctx context.Context, r *relay.Relay) error { return r.Sweep(ctx) }
+func (unordered) renewEvery(cfg *Config) time.Duration                  { return cfg.Lease / 4 }
 func (unordered) needsEveryKey() bool                                   { return false }
+
+func (unordered) takeOver(ctx context.Context, e *env, b *binding, _ ownership.Ownership) error {
+	return b.closeShares(ctx, e)
+}
 
 type ordered struct{ keyed bool }
 
 func (ordered) policy() scheduler.Policy                           { return scheduler.Ordered{} }
 func (ordered) ownership(cfg ownership.Config) ownership.Ownership { return ownership.Exclusive(cfg) }
 func (ordered) sweepOutbox(context.Context, *relay.Relay) error    { return nil }
+func (ordered) renewEvery(cfg *Config) time.Duration               { return cfg.Lease / 4 }
 func (o ordered) needsEveryKey() bool                              { return o.keyed }
 
 // takeOver rewinds to the first message that is not acked.
-func (ordered) takeOver(ctx context.Context, e *env, b *binding) error {
+func (ordered) takeOver(ctx context.Context, e *env, b *binding, _ ownership.Ownership) error {
+	if err := b.closeShares(ctx, e); err != nil {
+		return err
+	}
 	err := e.Broker.ResetConsumer(ctx, b.source.Stream, b.source.Name, 0)
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
-		return fault.Refusef(fault.ErrServerRefused, "an ordered consumer needs NATS 2.14 or later, and the server is %s", e.Broker.Server().Version)
+		return errOldServer(e)
 	case err == nil:
-		return b.progress.record(ctx, durable.Sighting{}, true) // the server counts deliveries from zero again
+		return b.progress.update(ctx, durable.Sighting{}, true, nil) // the server counts deliveries from zero again
 	}
 	if _, changed := b.source.Look(ctx, nil); errors.Is(changed, durable.ErrChanged) {
 		return changed
 	}
 	return fmt.Errorf("rewind durable consumer %s: %w", b.source.Name, err)
+}
+
+func errOldServer(e *env) error {
+	return fault.Refusef(fault.ErrServerRefused, "an ordered consumer needs NATS 2.14 or later, and the server is %s", e.Broker.Server().Version)
 }
 
 // adoptOutbox has the earlier owner's emits go first. A second try would count them twice.
@@ -77,6 +93,26 @@ func (ordered) adoptOutbox(ctx context.Context, r *relay.Relay) error {
 }
 
 func (ordered) order(p *pipeline) relay.Order { return emitOrder{p} }
+
+// partitioned is an ordered worker that has a share of the partitions.
+type partitioned struct {
+	ordered
+	bid ownership.Bid
+}
+
+func (partitioned) policy() scheduler.Policy                              { return scheduler.Partitioned{} }
+func (partitioned) sweepOutbox(ctx context.Context, r *relay.Relay) error { return r.SweepShare(ctx) }
+
+// A renewal also finds out who has come and gone.
+func (partitioned) renewEvery(cfg *Config) time.Duration { return cfg.tick() }
+
+func (p partitioned) ownership(cfg ownership.Config) ownership.Ownership {
+	return ownership.Partitioned(cfg, p.bid)
+}
+
+func (partitioned) takeOver(ctx context.Context, e *env, b *binding, owner ownership.Ownership) error {
+	return b.openShare(ctx, e, owner.Partitions())
+}
 
 // emitOrder passes on to the scheduler what an ordered relay has left to publish.
 type emitOrder struct{ pipeline *pipeline }

@@ -18,8 +18,9 @@ var errLapsed = fmt.Errorf("%w: this worker has been cut off for longer than tok
 // progress records in the store how far the durable consumers have come, and knows what is settled.
 type progress struct {
 	*env
-	source, inbox *durable.Feed
-	retention     time.Duration // of tokens
+	anchors   [2]*durable.Feed // the consumer's own durable consumers, by scheduler.Feed
+	share     *share           // which is read in their place, or nil
+	retention time.Duration    // of tokens
 
 	latest atomic.Pointer[recorded]
 }
@@ -33,10 +34,13 @@ type recorded struct {
 
 // settled reports whether a message needs only an ack, whether or not its token is still there.
 func (p *progress) settled(feed scheduler.Feed, message durable.Position) bool {
-	if feed == scheduler.Inbox {
-		return p.latest.Load().Inbox.Contains(message)
-	}
-	return p.latest.Load().Contains(message)
+	return p.latest.Load().Tracks()[feed].Contains(message)
+}
+
+// settledInPart is settled for what only the message's partition is known to have.
+func (p *progress) settledInPart(feed scheduler.Feed, a *arrival) bool {
+	track := p.latest.Load().Tracks()[feed]
+	return track.Parts != nil && track.SettledInPart(durable.Position{Sequence: a.Sequence, Stored: a.meta.Stored}, a.meta.Subject, a.Group, p.share.of(feed))
 }
 
 // tokenLife is for how long the store keeps a token. A lapse is counted from the last report, and
@@ -56,25 +60,51 @@ func (p *progress) checkLapse() error {
 // does not count as running.
 func (p *progress) report(ctx context.Context, from *pipeline, always bool) error {
 	var (
-		sighting durable.Sighting
-		canAck   bool
+		source, inbox durable.Sighting
+		canAck        bool
 	)
 	from.do(func(s *scheduler.Scheduler, now time.Time) {
-		// An ordered consumer is rewound to its ack floor at every handover. While one key
+		// An ordered consumer is read again from its ack floor at every handover. While one key
 		// holds that floor down, the tokens of what is done above it may expire.
-		canAck, sighting.Above, sighting.Postponed = s.CanAck(now), s.AckedAbove(now.Add(-p.retention/100)), s.Postponed(now, p.latest.Load().counted)
+		stuck := now.Add(-p.retention / 100)
+		source.Above, inbox.Above = s.AckedAbove(scheduler.Source, stuck), s.AckedAbove(scheduler.Inbox, stuck)
+		canAck, source.Postponed = s.CanAck(now), s.Postponed(now, p.latest.Load().counted)
 	})
 	if err := p.checkLapse(); err != nil || !canAck {
 		return err
 	}
-	floor := p.source.Latest().AckFloor.Stream
-	removed := slices.ContainsFunc(sighting.Postponed, func(seq uint64) bool { return seq <= floor })
-	return p.record(ctx, sighting, always || removed || sighting.Above != nil)
+	if p.share != nil {
+		return p.update(ctx, source, true, func(stored *registry.Progress) (uint64, error) {
+			return p.share.observe(ctx, stored, [2]durable.Sighting{source, inbox})
+		})
+	}
+	floor := p.anchors[scheduler.Source].Latest().AckFloor.Stream
+	removed := slices.ContainsFunc(source.Postponed, func(seq uint64) bool { return seq <= floor })
+	return p.update(ctx, source, always || removed || source.Above != nil, nil)
 }
 
-// record observes both durable consumers. Unless always, it leaves that to another worker that
-// has just done so.
-func (p *progress) record(ctx context.Context, sighting durable.Sighting, always bool) (err error) {
+// takeStock is the report of a worker that is not running yet. It takes in all shares.
+func (p *progress) takeStock(ctx context.Context) error {
+	return p.update(ctx, durable.Sighting{First: true}, true, func(stored *registry.Progress) (lost uint64, err error) {
+		if stored.Rewind == p.anchors[scheduler.Source].Rewound && stored.Inbox.Rewind == p.anchors[scheduler.Inbox].Rewound {
+			stored.Rewind, stored.Inbox.Rewind = 0, 0
+		}
+		for feed, track := range stored.Tracks() {
+			n, err := p.anchors[feed].ObserveShares(ctx, track)
+			if err != nil {
+				return 0, err
+			}
+			if scheduler.Feed(feed) == scheduler.Source {
+				lost = n
+			}
+		}
+		return lost, nil
+	})
+}
+
+// update observes both durable consumers, after whatever first does, which counts lost messages. Unless
+// always, it leaves that to another worker that has just done so.
+func (p *progress) update(ctx context.Context, sighting durable.Sighting, always bool, first func(*registry.Progress) (uint64, error)) (err error) {
 	var lost uint64
 	next := &recorded{at: p.Host.Now()}
 	next.Progress, err = p.registry.UpdateProgress(ctx, func(stored *registry.Progress, now time.Time) (err error) {
@@ -82,17 +112,22 @@ func (p *progress) record(ctx context.Context, sighting durable.Sighting, always
 		if dropped := stored.DropOtherIndex(p.cfg.Index); !dropped && !always && now.Sub(stored.Seen) < 500*time.Millisecond && stored.Rewind+stored.Inbox.Rewind == 0 {
 			return registry.ErrKeep
 		}
-		if sighting.First && stored.Rewind == p.source.Rewound && stored.Inbox.Rewind == p.inbox.Rewound {
-			stored.Rewind, stored.Inbox.Rewind = 0, 0
+		if first != nil {
+			if lost, err = first(stored); err != nil {
+				return err
+			}
 		}
-		report := registry.Report{Sighting: sighting, Retention: p.retention}
-		if report.Source, err = p.source.Look(ctx, &stored.Track); err != nil {
-			return err
+		var views [2]durable.View
+		for feed, track := range stored.Tracks() {
+			if views[feed], err = p.anchors[feed].Look(ctx, track); err != nil {
+				return err
+			}
+			if !sighting.First && durable.IsAnchor(views[feed].Durable) != (p.share != nil) {
+				return fmt.Errorf("%w: workers with another Config.Partitions have had the consumer", errRestart)
+			}
 		}
-		if report.Inbox, err = p.inbox.Look(ctx, &stored.Inbox); err != nil {
-			return err
-		}
-		if lost, err = p.registry.Observe(stored, now, report); err == nil {
+		more, err := p.registry.Observe(stored, now, registry.Report{Source: views[scheduler.Source], Inbox: views[scheduler.Inbox], Sighting: sighting, Retention: p.retention})
+		if lost += more; err == nil {
 			next.counted = stored.Last.Floor
 		}
 		return err
@@ -101,7 +136,7 @@ func (p *progress) record(ctx context.Context, sighting durable.Sighting, always
 		return err
 	}
 	if lost > 0 {
-		p.cfg.Logger.Error("the stream has removed messages before they were handled, by its limits or a purge", "stream", p.source.Stream, "lost", lost)
+		p.cfg.Logger.Error("the stream has removed messages before they were handled, by its limits or a purge", "stream", p.cfg.Source.Stream, "lost", lost)
 	}
 	p.latest.Store(next)
 	return nil

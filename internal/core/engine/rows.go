@@ -40,7 +40,7 @@ func (c *committer) commitRows(turns []*scheduler.Turn) error {
 		return err
 	})
 	// A message that has failed before is likely to again, and is kept from holding up the others.
-	fresh, retried := partition(turns, (*scheduler.Turn).Retries)
+	fresh, retried := divide(turns, (*scheduler.Turn).Retries)
 	for _, part := range [][]*scheduler.Turn{fresh, retried} {
 		if err := r.commit(part); err != nil {
 			return err
@@ -52,8 +52,8 @@ func (c *committer) commitRows(turns []*scheduler.Turn) error {
 	return nil
 }
 
-// partition keeps the order of the turns.
-func partition(turns []*scheduler.Turn, is func(*scheduler.Turn) bool) (no, yes []*scheduler.Turn) {
+// divide keeps the order of the turns.
+func divide(turns []*scheduler.Turn, is func(*scheduler.Turn) bool) (no, yes []*scheduler.Turn) {
 	for _, t := range turns {
 		if is(t) {
 			yes = append(yes, t)

@@ -95,7 +95,11 @@ func (s *session) run(ctx context.Context) error {
 	s.heartbeat.changed.Notify()
 
 	s.Host.Wait(s.life.open, nil, 0)
-	s.health.reset(errDraining)
+	if errors.Is(context.Cause(s.life.open), errRebalance) {
+		s.health.reset(fault.ErrStandby) // which counts as ready
+	} else {
+		s.health.reset(errDraining)
+	}
 	drained := s.drain()
 	stopUpkeep()
 	s.upkeep.Join()
@@ -118,6 +122,7 @@ func (s *session) assemble(ctx context.Context) (err error) {
 	})}
 	s.relay, err = relay.New(relay.Config{
 		Host: s.Host, Broker: s.Broker, Outbox: s.Store, Scope: s.cfg.Name, Order: s.mode.order(s.pipeline), Witness: s.witness,
+		Mine:  s.binding.progress.share.sends(),
 		Lease: s.cfg.Lease, CallTimeout: s.cfg.callTimeout(), Logger: s.cfg.Logger, Rulings: s.witness.rulings,
 	})
 	if err != nil {
@@ -140,11 +145,11 @@ func (s *session) every(ctx context.Context, group *host.Group, interval time.Du
 
 // startUpkeep starts the tasks that protect what the session holds.
 func (s *session) startUpkeep(ctx context.Context) {
-	leases := &leases{env: s.env, pipeline: s.pipeline, scope: s.binding.scope, owner: s.owner, abandoned: &s.world.abandoned}
+	leases := &leases{env: s.env, pipeline: s.pipeline, scope: s.binding.scope, owner: s.owner, abandoned: &s.world.abandoned, life: s.life}
 	// Nothing is pulled before the first answers to these two.
 	s.life.fail(s.calls.retry(s.life.open, s.life.open, "renew ownership", leases.renewOwnership))
 	s.life.fail(s.calls.retry(s.life.open, s.life.open, "watch NATS", s.watcher.watch))
-	s.every(ctx, s.upkeep, s.cfg.Lease/4, "renew ownership", leases.renewOwnership)
+	s.every(ctx, s.upkeep, s.mode.renewEvery(s.cfg), "renew ownership", leases.renewOwnership)
 	s.every(ctx, s.upkeep, s.cfg.tick(), "watch NATS", s.watcher.watch)
 	s.every(ctx, s.upkeep, s.cfg.Lease/8, "renew leases", leases.renewTurns)
 	s.upkeep.Go(func() { s.pipeline.keepTime(ctx) })
@@ -181,6 +186,12 @@ func (s *session) startSteps() {
 		return errors.Join(s.watcher.trimInbox(ctx), s.acker.trimAnswers(ctx, b))
 	})
 	s.every(open, s.intake, time.Minute, "forget unused rates", gates.pruneRates)
+	if share := b.progress.share; share != nil {
+		s.every(open, s.intake, time.Second, "delete spent durable consumers", share.deleteSpent)
+		if share.leads() {
+			s.every(open, s.intake, time.Second, "move the durable consumer", share.moveAnchors)
+		}
+	}
 	if b.journal != nil {
 		s.every(open, s.intake, time.Second, "keep the journal", b.journal.Keep)
 	}
@@ -251,7 +262,8 @@ func (s *session) leave(awaitEmits bool) {
 			break
 		}
 	}
-	if s.witness.check(ctx) == nil {
-		_ = s.binding.progress.report(ctx, s.pipeline, true) // otherwise the next worker does
+	// If these fail, the next worker does it.
+	if p := s.binding.progress; s.witness.check(ctx) == nil && p.report(ctx, s.pipeline, true) == nil && p.share != nil {
+		_ = p.share.moveAnchors(ctx)
 	}
 }

@@ -32,7 +32,7 @@ type timers struct {
 }
 
 func newTimers(e *env, p *pipeline, b *binding, w *witness, r *relay.Relay, h *health, self string) *timers {
-	t := &timers{env: e, binding: b, witness: w, relay: r, health: h, horizon: &horizon{env: e, pipeline: p, source: b.source, self: self}}
+	t := &timers{env: e, binding: b, witness: w, relay: r, health: h, horizon: &horizon{env: e, pipeline: p, source: b.source, share: b.progress.share, self: self}}
 	t.horizon.Patience = handling.TimerPatience * max(e.cfg.Lease, b.source.Opened.Config.AckWait)
 	t.replay = &replayWatch{env: e, pipeline: p, horizon: t.horizon, marks: w.marks, until: b.replay.Awaited()}
 	return t
@@ -45,6 +45,9 @@ func (t *timers) fire(ctx context.Context) error {
 	}
 	t.lastLook = t.Host.Now()
 
+	if t.replay.until == 0 && !t.horizon.share.leads() {
+		return nil
+	}
 	now, err := t.registry.Now(ctx)
 	if err != nil {
 		return err

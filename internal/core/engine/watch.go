@@ -39,6 +39,15 @@ func (w *watcher) watch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	paused := source.Durable.Paused
+	if p := w.binding.progress; p.share != nil {
+		anchor, err := p.anchors[scheduler.Source].Look(ctx, nil)
+		if err != nil {
+			return err
+		}
+		paused = anchor.Durable.Paused
+		w.pipeline.do(func(s *scheduler.Scheduler, now time.Time) { s.SetObstacle(now, scheduler.Paused, paused) })
+	}
 	if limit := w.Broker.Server().MaxPayload; limit > 0 {
 		w.world.maxPayload.Store(int64(limit))
 	}
@@ -53,7 +62,7 @@ func (w *watcher) watch(ctx context.Context) error {
 			w.marks.Resend()
 		}
 		s.Confirmed(now, asked, ackWait)
-		s.SetBacklog(now, source.Durable.NumPending > 0 && !source.Durable.Paused)
+		s.SetBacklog(now, source.Durable.NumPending > 0 && !paused)
 	})
 	return nil
 }
@@ -63,7 +72,11 @@ func (w *watcher) trimInbox(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.binding.own.TrimInbox(ctx, inbox.Durable.AckFloor.Stream, w.binding.progress.retention)
+	p, floor := w.binding.progress, inbox.Durable.AckFloor.Stream
+	if p.share != nil {
+		floor = min(floor, p.latest.Load().Inbox.Floor().Sequence)
+	}
+	return w.binding.own.TrimInbox(ctx, floor, p.retention)
 }
 
 // maxOverdue is how many overdue outbox entries slow the intake to a trickle.

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/core/fault"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/ownership"
 	"github.com/onceflow/onceflow/internal/core/rollback"
+	"github.com/onceflow/onceflow/internal/store"
 )
 
 // worker is one call of Run: one session after another.
@@ -20,6 +22,9 @@ type worker struct {
 	world     *world
 	heartbeat *heartbeat
 	binder    *binder
+
+	bid     ownership.Bid // for partitions
+	deposed time.Time     // when it last was
 }
 
 func (w *worker) run(ctx context.Context, active func() error) error {
@@ -35,6 +40,8 @@ func (w *worker) run(ctx context.Context, active func() error) error {
 	w.world, w.binder = &world{env: w.env, ids: ids}, &binder{env: w.env}
 	w.heartbeat = newHeartbeat(w.env, w.world, active)
 	defer w.heartbeat.start()()
+	w.bid.Worker = w.heartbeat.self.ID
+	defer w.leaveTable(ctx)
 
 	for {
 		err := w.runSession(ctx)
@@ -43,6 +50,8 @@ func (w *worker) run(ctx context.Context, active func() error) error {
 			return err
 		case ctx.Err() != nil:
 			return nil
+		case errors.Is(err, errRebalance):
+			continue
 		}
 		w.health.reset(errStarting)
 		w.cfg.Logger.Warn("dropped the messages in flight, which will be delivered again", "reason", err)
@@ -50,16 +59,41 @@ func (w *worker) run(ctx context.Context, active func() error) error {
 		if errors.Is(err, errYield) {
 			pause = 2 * time.Second // for a standby to take over
 		}
+		w.stepBack(ctx, err)
 		if !host.Sleep(ctx, w.Host, pause) {
 			return nil
 		}
 	}
 }
 
+// stepBack leaves the partitions to others, if the end of a session says that they would do better.
+func (w *worker) stepBack(ctx context.Context, err error) {
+	switch now := w.Host.Now(); {
+	case errors.Is(err, errYield):
+		w.bid.ReluctantUntil = now.Add(time.Minute)
+		w.leaveTable(ctx)
+	case errors.Is(err, store.ErrDeposed):
+		if !w.deposed.IsZero() && now.Sub(w.deposed) < 10*w.cfg.Lease {
+			w.bid.ReluctantUntil = now.Add(3 * w.cfg.Lease)
+		}
+		w.deposed = now
+	case isAny(err, store.ErrWentBack, fault.ErrRolledBack): // whoever mends the store needs the whole consumer
+		w.leaveTable(ctx)
+	}
+}
+
+func (w *worker) leaveTable(ctx context.Context) {
+	if w.cfg.Partitions.Count > 0 {
+		ctx, cancel := w.Host.Timeout(context.WithoutCancel(ctx), shutdownTimeout)
+		defer cancel()
+		ownership.Leave(ctx, w.registry, w.bid.Worker)
+	}
+}
+
 // runSession waits for NATS, for the store and for its turn to own the consumer, and then handles
 // messages until ctx ends or the session fails.
 func (w *worker) runSession(ctx context.Context) error {
-	mode := modeOf(w.cfg)
+	mode := modeOf(w.cfg, w.bid)
 	for stoodBy := false; ; stoodBy = true {
 		b, err := (&mender{env: w.env, health: w.health, binder: w.binder}).bind(ctx)
 		if err != nil {
@@ -102,12 +136,15 @@ func (w *worker) runAsOwner(ctx context.Context, mode mode, b *binding, owner ow
 	}()
 	err = w.calls.retry(ctx, ctx, "take over", func(ctx context.Context) (err error) {
 		if b.scope, mine, err = owner.Acquire(ctx); mine && err == nil {
-			err = mode.takeOver(ctx, w.env, b)
+			err = mode.takeOver(ctx, w.env, b, owner)
 		}
 		return err
 	})
 	if !mine || err != nil {
 		return false, err
+	}
+	if set := owner.Partitions(); set.Len() > 0 {
+		w.cfg.Logger.Info("running partitions", "partitions", slices.Collect(set.Members()), "of", set.Layout.Count)
 	}
 	witness := newWitness(w.env, b)
 	defer w.binder.remember(b, witness.marks)
@@ -124,6 +161,8 @@ func (w *worker) standBy(ctx context.Context, b *binding, owner ownership.Owners
 		}
 		if err := w.Broker.Connected(); incurable(err) {
 			return err
+		} else if err != nil { // it could not take over
+			continue
 		}
 		err := w.calls.retry(ctx, ctx, "stand by", func(ctx context.Context) (err error) {
 			if owned, err = owner.Taken(ctx); owned && w.Host.Now().Sub(surveyed) >= time.Second {

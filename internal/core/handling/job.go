@@ -101,6 +101,14 @@ func (r *Rules) Identify(job *Job, meta Meta, data []byte) {
 	job.Fingerprint = store.Fingerprint(decoded.Content)
 }
 
+// Misplace turns a job into one that ends as a dead letter, and leaves its key's entity to another partition.
+func (r *Rules) Misplace(job *Job, inSubject, ofKey int) {
+	job.refusal = fmt.Errorf("the subject says partition %d, but key %q belongs to partition %d, where it could not be handled in order; "+
+		"correct the subject mapping or the producer. A redrive hands the message to the key's partition", inSubject, job.Meta.Key, ofKey)
+	job.Meta.Key, job.unread, job.Final, job.value, job.Gate = "", true, true, nil, gate.Group{}
+	r.nameByPosition(job)
+}
+
 // IdentifyInbox makes a job of an inbox message, given as ownmsg.ParseInbox
 // and Fill read it. Of meta, it reads the fields from Subject on.
 func (r *Rules) IdentifyInbox(job *Job, meta Meta, kind ownmsg.Kind, l *ownmsg.Letter) {

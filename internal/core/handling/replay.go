@@ -15,7 +15,7 @@ type replayed struct {
 
 // MayReplay tells a job of the last replay, and of where its delivery is stored.
 func (j *Job) MayReplay(r *message.Replay, at message.Position) {
-	if j.isFiring() || r.Covers(at) {
+	if at.Key = j.Group; j.isFiring() || r.Covers(at) {
 		j.replay = &replayed{r, at}
 	}
 	j.wasDead = j.wasDead || r.Mute && r.Died(at)
@@ -44,7 +44,8 @@ func (r *Run) now() time.Time { return r.turn.clock.Now().Add(-r.lag) }
 // ActFor says that, until the returned function is called, the run acts on a message that was
 // put aside earlier. If that one was not handled before a rollback, its emits are new.
 func (r *Run) ActFor(meta *Meta) (done func()) {
-	muted := r.muted
-	r.muted, r.acting = muted && !r.Job.replay.Excepts(meta.Position()), true
+	muted, at := r.muted, meta.Position()
+	at.Key = r.Job.Group
+	r.muted, r.acting = muted && !r.Job.replay.Excepts(at), true
 	return func() { r.muted, r.acting = muted, false }
 }

@@ -3,12 +3,14 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/registry"
+	"github.com/onceflow/onceflow/internal/format/partition"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
@@ -22,6 +24,10 @@ type Ownership interface {
 	// Renew returns the local time until which no other worker takes over, or zero for no limit.
 	// It fails with store.ErrDeposed if one has.
 	Renew(ctx context.Context) (until time.Time, err error)
+	// Partitions returns those that Acquire has taken, or none for the whole consumer. Outgrown reports
+	// whether the last Renew has found that the worker is due others.
+	Partitions() partition.Set
+	Outgrown() bool
 	// Release lets an ordered worker take over at once, and unordered ones after reserve.
 	Release(ctx context.Context, reserve time.Duration)
 }
@@ -39,13 +45,27 @@ type Config struct {
 // as long as no ordered one owns the consumer.
 func Shared(cfg Config) Ownership {
 	cfg.Scope.Epoch = SharedEpoch
-	return shared{cfg}
+	return shared{Config: cfg}
 }
 
 // SharedEpoch differs from that of format 1, which is zero, so that setting it deposes such workers.
 const SharedEpoch = registry.Format
 
-type shared struct{ Config }
+// lost says why a lease is gone. A store that has lost everything has lost the lease too.
+func (c Config) lost(ctx context.Context) error {
+	return cmp.Or(c.Permits.Verify(ctx, c.Scope), store.ErrDeposed)
+}
+
+type shared struct {
+	Config
+	whole
+}
+
+// whole is an ownership of all keys.
+type whole struct{}
+
+func (whole) Partitions() partition.Set { return partition.Set{} }
+func (whole) Outgrown() bool            { return false }
 
 func (s shared) Acquire(ctx context.Context) (store.Scope, bool, error) {
 	if err := s.Permits.Verify(ctx, s.Scope); !errors.Is(err, store.ErrDeposed) {
@@ -64,10 +84,13 @@ func (shared) Release(context.Context, time.Duration)    {}
 // Exclusive returns the ownership of an ordered worker, which runs alone under an epoch of its own.
 func Exclusive(cfg Config) Ownership {
 	cfg.Scope.Epoch = cfg.Host.Nonce()
-	return exclusive{cfg}
+	return exclusive{Config: cfg}
 }
 
-type exclusive struct{ Config }
+type exclusive struct {
+	Config
+	whole
+}
 
 // Acquire takes the lease, fences off the owner before, and checks that it still has the lease.
 func (e exclusive) Acquire(ctx context.Context) (store.Scope, bool, error) {
@@ -88,10 +111,7 @@ func (e exclusive) Renew(ctx context.Context) (time.Time, error) {
 	began := e.Host.Now()
 	mine, err := e.Registry.Extend(ctx, e.Scope.Epoch, e.Lease)
 	if err == nil && !mine {
-		// A store that has lost everything has lost the lease too.
-		if err = e.Permits.Verify(ctx, e.Scope); err == nil {
-			err = store.ErrDeposed
-		}
+		err = e.lost(ctx)
 	}
 	return began.Add(e.Lease), err
 }

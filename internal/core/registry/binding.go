@@ -9,6 +9,7 @@ import (
 	"github.com/onceflow/onceflow/internal/core/fault"
 	"github.com/onceflow/onceflow/internal/format/index"
 	"github.com/onceflow/onceflow/internal/format/machine"
+	"github.com/onceflow/onceflow/internal/format/partition"
 )
 
 // Binding is what a consumer's name stands for. Stream, Filter and Keying are fixed
@@ -35,6 +36,8 @@ type Binding struct {
 	Lease     time.Duration `json:"lease_ns"`
 	Retention time.Duration `json:"retention_ns"`
 	Journal   time.Duration `json:"journal_ns,omitempty"`
+
+	Partitions partition.Layout `json:"partitions,omitzero"`
 
 	Index      *index.Plan `json:"index,omitempty"`
 	References References  `json:"references,omitzero"`

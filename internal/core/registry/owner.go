@@ -13,6 +13,8 @@ type Owner struct {
 	Until time.Time `json:"until"`
 	// Reserved is until when only an ordered worker may follow.
 	Reserved time.Time `json:"reserved,omitzero"`
+	// Table is nil unless the consumer is partitioned.
+	Table *Table `json:"table,omitempty"`
 
 	// Barred is what workers of format 1 take for Until, since they match names in any case and the
 	// last one counts. It must stay after Until. See BarFormat1.

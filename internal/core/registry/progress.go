@@ -33,6 +33,9 @@ type Progress struct {
 	Index *Coverage `json:"index,omitempty"`
 }
 
+// Tracks returns those of the source and the inbox.
+func (p *Progress) Tracks() [2]*durable.Track { return [2]*durable.Track{&p.Track, &p.Inbox} }
+
 // Mend notes that workers may go on after a rollback.
 func (p *Progress) Mend(now time.Time) {
 	p.Mended, p.Seen, p.Rearm, p.Index = now, now, true, nil
@@ -61,7 +64,7 @@ func (r Registry) UpdateProgress(ctx context.Context, change func(p *Progress, n
 }
 
 // Lapsed reports whether messages may have been committed but not acked so long ago that
-// their tokens have expired. source and inbox may be nil.
+// their tokens have expired. source and inbox may be nil. Their shares must have been observed.
 func (p *Progress) Lapsed(now time.Time, source, inbox *jetstream.ConsumerInfo) bool {
 	unacked := p.Unacked // if the durable consumer that knew is gone
 	if source != nil && source.Created.Equal(p.Durable) {
@@ -73,6 +76,9 @@ func (p *Progress) Lapsed(now time.Time, source, inbox *jetstream.ConsumerInfo) 
 // awaits reports whether messages that may have been committed will come again: they are
 // unacked, or an ordered consumer has been rewound past them.
 func (p *Progress) awaits(source, inbox *jetstream.ConsumerInfo) bool {
+	if durable.IsAnchor(source) {
+		return source.NumAckPending > 0 || p.Unsettled() || p.Inbox.Unsettled()
+	}
 	delivered := p.Delivered
 	if p.Last != nil { // unless the stream has lost them
 		delivered = min(delivered, p.Last.Tip.Sequence, p.Last.Reached)

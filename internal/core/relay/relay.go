@@ -35,6 +35,8 @@ type Config struct {
 	// Order makes the relay ordered: it publishes a key's entries one after another, and keeps
 	// what fails and tries it again.
 	Order Order
+	// Mine, unless it is nil, says which keys' entries an ordered relay sends.
+	Mine func(key string) bool
 	// Witness is told what the relay does.
 	Witness Witness
 	// Rulings is registry.Docket.Read. If it is nil, there are none.
@@ -69,6 +71,8 @@ type Relay struct {
 	linker     linker
 	stuck      atomic.Int64 // the weight of what an ordered relay keeps to try again
 	unreadable atomic.Int64 // the entries of the parcels that it has passed over
+	inHand     inHand
+	swept      time.Time // by SweepShare
 
 	ctx, open         context.Context // end when the relay gives up, and when it begins to close
 	cancel, close     context.CancelFunc
@@ -87,6 +91,7 @@ func New(cfg Config) (*Relay, error) {
 	}
 	r := &Relay{Config: cfg, publisher: publisher, records: record.Names(cfg.Scope).Subject(), sending: host.NewGroup(cfg.Host), clearing: host.NewGroup(cfg.Host)}
 	r.sender, r.linker.mu = host.NewLock(cfg.Host), host.NewLock(cfg.Host)
+	r.inHand.ids = map[store.ParcelID]int{}
 	r.room.host, r.room.freed = cfg.Host, host.NewSignal()
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.open, r.close = context.WithCancel(r.ctx)
@@ -118,7 +123,7 @@ func (r *Relay) Close(ctx context.Context) {
 // Strands reports whether, of so many entries that are in the outbox now, some would stay there that
 // another relay could send: an ordered one does not sweep, and this one has nothing to send or to clear.
 func (r *Relay) Strands(entries int) bool {
-	return r.Order != nil && int64(entries) > r.unreadable.Load() && r.room.taken.Load() == 0 && r.stuck.Load() == 0 && r.clearer.pending.Load() == 0
+	return r.Order != nil && r.Mine == nil && int64(entries) > r.unreadable.Load() && r.room.taken.Load() == 0 && r.stuck.Load() == 0 && r.clearer.pending.Load() == 0
 }
 
 // room bounds what is in the air.
@@ -164,6 +169,7 @@ type parcel struct {
 	created, since time.Time
 	// storeSince is the latter by the store's clock, which had passed it by the local time passed.
 	storeSince, passed time.Time
+	shared             bool // it has had entries that are not Mine
 }
 
 // Send publishes the entries of a commit that has succeeded. It returns before
@@ -221,6 +227,9 @@ func (r *Relay) start(ctx context.Context, parcels []*parcel) error {
 	if len(parcels) == 0 {
 		return nil
 	}
+	for _, p := range parcels {
+		r.hold(p.id, +1)
+	}
 	weight := weigh(parcels)
 	if err := r.room.take(ctx, weight); err != nil {
 		return err
@@ -262,18 +271,32 @@ func (r *Relay) finish(parcels []*parcel) (left []*parcel, wait time.Duration) {
 			}
 			rest.Entries, rest.Body = rest.Entries+1, e.Append(rest.Body)
 		}
-		if rest.Entries == 0 {
+		delay := min(max(r.Host.Now().Sub(p.created)/4, 100*time.Millisecond), r.Lease)
+		if rest.Entries > 0 {
+			left, wait = append(left, p), delay
+		} else {
+			r.hold(p.id, -1)
+		}
+		if rest.Entries == 0 && !p.shared || r.requeue(rest, p.shared, delay) {
 			r.Witness.Cleared(p.id)
 			r.clearer.add(p.id)
-			continue
 		}
-		left, wait = append(left, p), min(max(r.Host.Now().Sub(p.created)/4, 100*time.Millisecond), r.Lease)
-		// If this fails, a sweep finds the whole parcel, and the stream what was sent.
-		ctx, cancel := r.Host.Timeout(r.ctx, r.CallTimeout)
-		_ = r.Outbox.Requeue(ctx, r.Scope, rest, wait)
-		cancel()
 	}
 	return left, wait
+}
+
+// requeue stores what is left of a parcel, or reports that nothing is. If it fails, a sweep finds the
+// whole parcel, and the stream what was sent.
+func (r *Relay) requeue(rest store.Parcel, shared bool, wait time.Duration) (empty bool) {
+	ctx, cancel := r.Host.Timeout(r.ctx, r.CallTimeout)
+	defer cancel()
+	if shared && r.addOthers(ctx, &rest) != nil {
+		return false
+	}
+	if rest.Entries > 0 {
+		_ = r.Outbox.Requeue(ctx, r.Scope, rest, wait)
+	}
+	return rest.Entries == 0
 }
 
 func unsent(parcels []*parcel) (entries []*entry) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/store"
@@ -32,13 +33,19 @@ func (r *Relay) Sweep(ctx context.Context) error {
 	}
 }
 
-// Adopt takes on the whole outbox, as the new owner of an ordered consumer must
-// before it commits anything. From then on it needs no sweeps.
+// Adopt takes on the outbox, as the new owner of an ordered consumer must
+// before it commits anything. From then on its keys need no sweeps.
 func (r *Relay) Adopt(ctx context.Context) error {
+	return r.takeOn(ctx, func(p store.Parcel, _ time.Duration) bool { return r.inherited(p) })
+}
+
+// takeOn lists the outbox, and starts on the parcels that are wanted.
+func (r *Relay) takeOn(ctx context.Context, wanted func(p store.Parcel, age time.Duration) bool) error {
 	for after := (store.ParcelID{}); ; {
 		began := r.Host.Now()
 		call, cancel := r.Host.Timeout(ctx, r.CallTimeout)
-		stored, now, err := r.Outbox.Parcels(call, r.Scope, after, sweepLimit)
+		page, now, err := r.Outbox.Parcels(call, r.Scope, after, sweepLimit)
+		stored := slices.DeleteFunc(slices.Clone(page), func(p store.Parcel) bool { return !wanted(p, now.Sub(p.Created)) })
 		if listed := len(stored); err == nil {
 			if stored, err = r.Witness.Vouch(call, stored); err == nil && len(stored) < listed {
 				err = errors.New("by the store's clock, some of it was committed in the future")
@@ -48,10 +55,10 @@ func (r *Relay) Adopt(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("list the outbox: %w", err)
 		}
-		if err := r.resend(ctx, stored, began, now); err != nil || len(stored) == 0 {
+		if err := r.resend(ctx, stored, began, now); err != nil || len(page) == 0 {
 			return err
 		}
-		after = stored[len(stored)-1].ID
+		after = page[len(page)-1].ID
 	}
 }
 
@@ -85,7 +92,11 @@ func (r *Relay) unpack(stored []store.Parcel, began, now time.Time) (parcels []*
 			storeSince: s.Since, passed: read.Add(s.Since.Sub(now)),
 		}
 		for _, e := range entries {
-			p.entries = append(p.entries, entry{Entry: e, parcel: p})
+			if r.Mine == nil || r.Mine(e.Key) {
+				p.entries = append(p.entries, entry{Entry: e, parcel: p})
+			} else {
+				p.shared = true
+			}
 		}
 		parcels = append(parcels, p)
 	}

@@ -53,6 +53,7 @@ type replayFeed struct {
 	marked      uint64 // up to here, the marks say that all was acked
 	vetted      bool   // what the durable consumer has delivered has been handled, unless it awaits an ack
 	replaced    bool
+	shares      []durable.Share
 }
 
 // PlanReplay works out the replay that mends a loss.
@@ -103,6 +104,16 @@ func planFeed(ctx context.Context, b broker.Broker, stream, name string, track *
 		// One that no worker has looked at, or that has been edited, may have passed over messages.
 		seen := track.Durable.IsZero() || info.Created.Equal(track.Durable) || info.Created.Before(reached.Stored)
 		delivered, f.vetted = info.Delivered.Stream, seen && !slices.ContainsFunc(durable.Inspect(info.Config), func(f store.Finding) bool { return f.Unsafe })
+		if durable.IsAnchor(info) {
+			if f.shares, err = durable.Shares(ctx, b, info); err != nil {
+				return f, err
+			}
+			f.shares = slices.DeleteFunc(f.shares, func(s durable.Share) bool { return !s.Believed(info, &track.Line) })
+			delivered, f.vetted = 0, false
+			for _, s := range f.shares {
+				delivered = max(delivered, s.Delivered.Stream)
+			}
+		}
 	case !errors.Is(err, jetstream.ErrConsumerNotFound):
 		return f, err
 	}
@@ -118,7 +129,9 @@ func planFeed(ctx context.Context, b broker.Broker, stream, name string, track *
 	cut := f.marked < reached.Sequence || delivered > state.LastSeq
 	copied := state.Msgs > 0 && state.FirstTime.Before(f.stream.Created)
 	f.replaced = cut || !track.Stream.IsZero() && !track.Stream.Equal(f.stream.Created) && !copied
-	f.vetted = f.vetted && !cut
+	if cut {
+		f.vetted, f.shares = false, nil
+	}
 	return f, err
 }
 
@@ -216,16 +229,22 @@ func (r *Replay) Prepare(ctx context.Context, mute bool) error {
 	for i, f := range r.feeds {
 		unacked, delivered, err := findUnacked(ctx, r.broker, f)
 		if err != nil {
-			return fmt.Errorf("find out which messages durable consumer %s has not had acked: %w", f.durable, err)
+			return err
 		}
 		acked := f.marked
 		if f.vetted {
 			acked = max(acked, min(delivered, f.until))
 		}
 		replay.Acked[i] = message.Span{Stream: f.stream.Config.Name, Until: acked, Stored: f.stream.State.LastTime, Except: unacked}
+		for _, s := range f.shares {
+			if unacked, delivered, err = findUnacked(ctx, r.broker, replayFeed{stream: f.stream, durable: s.Name}); err != nil {
+				return err
+			}
+			replay.Acked[i].Shares = append(replay.Acked[i].Shares, message.ShareSpan{Set: s.Set, Until: min(delivered, f.until), Except: unacked})
+		}
 	}
 	some := r.From+r.Missing() <= r.Until
-	replay.CaughtUp = !some || replay.Acked[0].Until < r.From
+	replay.CaughtUp = !some || replay.Acked[0].Last() < r.From
 	earlier, err := r.registry.Replay(ctx)
 	if err != nil {
 		return err
@@ -236,7 +255,7 @@ func (r *Replay) Prepare(ctx context.Context, mute bool) error {
 		source.Dead = earlier.Acked[0].Dead
 	}
 	for i, l := range r.Letters { // a dead message has emitted nothing, unless a redrive has handled it
-		handled := i >= len(r.Letters)-r.redriven && replay.Covers(message.Position{Stream: replay.Acked[1].Stream, Sequence: l.Seq})
+		handled := i >= len(r.Letters)-r.redriven && replay.Covers(message.Position{Stream: replay.Acked[1].Stream, Sequence: l.Seq, Key: l.Key})
 		if l.Timer == "" && !handled {
 			source.Dead = append(source.Dead, l.Sequence)
 		}
@@ -278,15 +297,16 @@ func findUnacked(ctx context.Context, b broker.Broker, f replayFeed) (unacked []
 	switch {
 	case errors.Is(err, jetstream.ErrConsumerNotFound):
 		return nil, 0, nil
-	case err != nil:
-		return nil, 0, err
-	case info.NumAckPending == 0:
+	case err != nil, info.NumAckPending == 0:
 	case info.Paused:
 		err = errors.New("it is paused; resume it first, since no worker runs before the replay is prepared")
 	default:
 		unacked, err = pullUnacked(ctx, b, f, info)
 	}
-	return unacked, info.Delivered.Stream, err
+	if err != nil {
+		return nil, 0, fmt.Errorf("find out which messages durable consumer %s has not had acked: %w", f.durable, err)
+	}
+	return unacked, info.Delivered.Stream, nil
 }
 
 // pullUnacked returns the sequences that await an ack. JetStream says only how many there are.

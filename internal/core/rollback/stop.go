@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/internal/core/broker"
+	"github.com/onceflow/onceflow/internal/core/durable"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/ownstream"
 	"github.com/onceflow/onceflow/internal/core/registry"
@@ -33,7 +35,11 @@ func StopWorkers(ctx context.Context, h host.Host, b broker.Broker, own *ownstre
 		if errors.Is(err, jetstream.ErrConsumerNotFound) {
 			return nil
 		}
-		if err != nil || source.NumWaiting == 0 {
+		var shares []durable.Share
+		if durable.IsAnchor(source) {
+			shares, err = durable.Shares(ctx, b, source)
+		}
+		if err != nil || source.NumWaiting == 0 && !slices.ContainsFunc(shares, func(s durable.Share) bool { return s.NumWaiting > 0 }) {
 			return err
 		}
 		host.Sleep(ctx, h, 100*time.Millisecond)

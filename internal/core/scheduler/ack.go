@@ -57,6 +57,9 @@ func (s *Scheduler) CanAck(now time.Time) bool { return s.gate.open(now) }
 
 // ack is the fourth step.
 func (s *Scheduler) ack(now time.Time, d *Delivery, outcome handling.Outcome, cause error, notice *broker.Notice) {
+	if d.Feed == Inbox {
+		delete(s.intake.inbox, d.Sequence)
+	}
 	s.answer(now, d, broker.Answer{Reply: d.Reply, Verb: broker.Ack, Notice: notice})
 	s.actions.Outcomes = append(s.actions.Outcomes, Outcome{Meta: &d.Meta, Outcome: outcome, Cause: cause})
 }

@@ -48,6 +48,7 @@ const (
 	ClaimsFail  Obstacle = iota
 	CommitsFail          // to the store, like claims
 	AcksFail
+	Paused        // the anchor of a share is
 	OutboxFull    // an ordered relay keeps all that it may
 	OutboxOverdue // too many entries are; this only slows the source down
 	obstacles
@@ -60,9 +61,10 @@ type intake struct {
 	since      [obstacles]time.Time // zero if it is not in the way
 	ownedUntil time.Time            // zero if the consumer has no owner
 	trickleAt  time.Time            // of the next pull; zero if that may be now
-	deliveries uint64               // of the source
-	newest     uint64               // the highest sequence among them
-	number     uint64               // of the last
+	deliveries [2]uint64            // of each feed
+	newest     [2]uint64            // the highest sequence among them
+	number     uint64               // of the source's last
+	inbox      map[uint64]time.Time // when each of its messages that is not acked first came, if the policy can tell
 	idleSince  time.Time            // since when there has been a backlog, and no delivery or handler has got anywhere
 }
 
@@ -113,7 +115,7 @@ func (s *Scheduler) OwnedUntil() time.Time { return s.intake.ownedUntil }
 // be worked on soon, so that none waits in a buffer while its ack deadline runs.
 func (s *Scheduler) Room(now time.Time, feed Feed) int {
 	switch in := &s.intake; {
-	case s.stopping, s.givesUp(), !s.gate.open(now), in.has(ClaimsFail), in.has(CommitsFail), in.has(AcksFail):
+	case s.stopping, s.givesUp(), !s.gate.open(now), in.has(ClaimsFail), in.has(CommitsFail), in.has(AcksFail), in.has(Paused):
 		return 0
 	case !in.ownedUntil.IsZero() && !now.Before(in.ownedUntil):
 		return 0
@@ -143,12 +145,16 @@ var ErrGap = errors.New("a delivery of the ordered consumer went astray")
 // taking messages, and the durable consumer must be rewound.
 func (s *Scheduler) Delivered(now time.Time, deliveries []*Delivery) error {
 	for _, d := range deliveries {
-		if in := &s.intake; d.Feed == Source {
-			if !s.cfg.Policy.follows(d, in.deliveries) {
-				return ErrGap
-			}
-			in.deliveries, in.newest, in.number, in.idleSince = in.deliveries+1, max(in.newest, d.Sequence), d.Number, time.Time{}
+		in := &s.intake
+		if !s.cfg.Policy.follows(d, in.deliveries[d.Feed]) {
+			return ErrGap
 		}
+		if d.Feed == Source {
+			in.number, in.idleSince = d.Number, time.Time{}
+		} else if s.cfg.Policy.holdsAllUnacked(Inbox) && in.inbox[d.Sequence].IsZero() {
+			in.inbox[d.Sequence] = now
+		}
+		in.deliveries[d.Feed], in.newest[d.Feed] = in.deliveries[d.Feed]+1, max(in.newest[d.Feed], d.Sequence)
 		switch {
 		case s.lanes.holds(d): // a copy, and the one ack settles both
 		case d.Skip != "":

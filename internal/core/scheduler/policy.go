@@ -2,7 +2,7 @@ package scheduler
 
 // Policy is all that tells an ordered consumer from an unordered one.
 type Policy interface {
-	// follows reports whether a delivery of the source may come after so many others.
+	// follows reports whether a delivery may come after so many others of its feed.
 	follows(d *Delivery, deliveries uint64) bool
 	// keepsOrder reports whether a message that cannot run yet stays at the head of its lane, and
 	// holds back the rest. Otherwise it is given back to JetStream, and the rest go on.
@@ -13,8 +13,8 @@ type Policy interface {
 	sharesKeys() bool
 	// givesBack reports whether a stopping worker naks a delivery that it holds.
 	givesBack(d *Delivery) bool
-	// holdsAllUnacked reports whether every delivery of the source that is not held is acked.
-	holdsAllUnacked() bool
+	// holdsAllUnacked reports whether every delivery of a feed has come to this worker.
+	holdsAllUnacked(feed Feed) bool
 }
 
 // Unordered is the policy of workers that share a durable consumer.
@@ -25,7 +25,7 @@ func (Unordered) keepsOrder() bool               { return false }
 func (Unordered) awaitsEmits() bool              { return false }
 func (Unordered) sharesKeys() bool               { return true }
 func (Unordered) givesBack(*Delivery) bool       { return true }
-func (Unordered) holdsAllUnacked() bool          { return false }
+func (Unordered) holdsAllUnacked(Feed) bool      { return false }
 
 // Ordered is the policy of a worker that owns a durable consumer, and has just rewound it to
 // its ack floor.
@@ -33,12 +33,21 @@ type Ordered struct{}
 
 // The server numbers its deliveries. If one is missing, a later message of its key must not
 // overtake it.
-func (Ordered) follows(d *Delivery, deliveries uint64) bool { return d.Number == deliveries+1 }
+func (Ordered) follows(d *Delivery, deliveries uint64) bool {
+	return d.Feed == Inbox || d.Number == deliveries+1
+}
 
-func (Ordered) keepsOrder() bool      { return true }
-func (Ordered) awaitsEmits() bool     { return true }
-func (Ordered) sharesKeys() bool      { return false }
-func (Ordered) holdsAllUnacked() bool { return true }
+func (Ordered) keepsOrder() bool               { return true }
+func (Ordered) awaitsEmits() bool              { return true }
+func (Ordered) sharesKeys() bool               { return false }
+func (Ordered) holdsAllUnacked(feed Feed) bool { return feed == Source }
 
 // The next owner rewinds the source instead.
 func (Ordered) givesBack(d *Delivery) bool { return d.Feed == Inbox }
+
+// Partitioned is the policy of an ordered worker whose durable consumers have just been made for it. The
+// next owner reads the inbox again from its floor too, and must know what is acked above that.
+type Partitioned struct{ Ordered }
+
+func (Partitioned) follows(d *Delivery, deliveries uint64) bool { return d.Number == deliveries+1 }
+func (Partitioned) holdsAllUnacked(Feed) bool                   { return true }

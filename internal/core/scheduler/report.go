@@ -118,26 +118,36 @@ func (s *Scheduler) OldestAtWork(now time.Time) (oldest uint64) {
 	return oldest
 }
 
-// AckedAbove returns the sequences between and after the source's messages that are held or spilled, if the
-// policy knows them to be acked, and one of those that are held arrived before stuck.
-func (s *Scheduler) AckedAbove(stuck time.Time) (ranges []durable.Range) {
-	if !s.cfg.Policy.holdsAllUnacked() {
+// AckedAbove returns the sequences between and after a feed's messages that are not acked, if the
+// policy knows them to be acked, and one of the others arrived before stuck.
+func (s *Scheduler) AckedAbove(feed Feed, stuck time.Time) (ranges []durable.Range) {
+	if !s.cfg.Policy.holdsAllUnacked(feed) {
 		return nil
 	}
-	held := s.lanes.inOrder(func(d *Delivery) bool { return d.Feed == Source })
-	if !slices.ContainsFunc(held, func(d *Delivery) bool { return d.arrived.Before(stuck) }) {
+	var (
+		unacked []uint64
+		old     bool
+	)
+	if feed == Inbox {
+		for seq, arrived := range s.intake.inbox {
+			unacked, old = append(unacked, seq), old || arrived.Before(stuck)
+		}
+	} else {
+		for _, d := range s.lanes.deliveries {
+			if d.Feed == Source {
+				unacked, old = append(unacked, d.Sequence), old || d.arrived.Before(stuck)
+			}
+		}
+		for _, ln := range s.lanes.spilled {
+			unacked = append(unacked, ln.spill.sequences...)
+		}
+	}
+	if !old {
 		return nil
-	}
-	var unacked []uint64
-	for _, d := range held {
-		unacked = append(unacked, d.Sequence)
-	}
-	for _, ln := range s.lanes.spilled {
-		unacked = append(unacked, ln.spill.sequences...)
 	}
 	slices.Sort(unacked)
 	for i, seq := range unacked {
-		next := s.intake.newest + 1
+		next := s.intake.newest[feed] + 1
 		if i+1 < len(unacked) {
 			next = unacked[i+1]
 		}

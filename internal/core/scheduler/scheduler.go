@@ -79,6 +79,7 @@ type Scheduler struct {
 func New(now time.Time, cfg Config) *Scheduler {
 	return &Scheduler{
 		cfg: cfg, lanes: newLanes(), load: newLoad(cfg.Concurrency, cmp.Or(cfg.MaxHeld, maxHeld)), replay: replay{until: cfg.ReplayUntil},
+		intake: intake{inbox: map[uint64]time.Time{}},
 		groups: groups{byName: map[string]*group{}}, postponed: map[uint64]time.Time{}, upkeepAt: now, ackWait: cfg.Lease,
 	}
 }

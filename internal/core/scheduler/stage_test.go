@@ -353,7 +353,7 @@ func (s *stage) describe([]string) {
 		s.say("stuck %v, jammed %t, throttled %d", w.Stuck, w.Jammed, w.Throttled)
 	}
 	var acked []string
-	for _, r := range s.s.AckedAbove(s.now) {
+	for _, r := range s.s.AckedAbove(scheduler.Source, s.now) {
 		acked = append(acked, fmt.Sprint(r.First, "-", r.Last))
 	}
 	s.say("acked above the floor %v, postponed %v", acked, s.s.Postponed(s.now, 0))

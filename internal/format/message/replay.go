@@ -3,6 +3,8 @@ package message
 import (
 	"slices"
 	"time"
+
+	"github.com/onceflow/onceflow/internal/format/partition"
 )
 
 // Replay is the messages that are handled again after a store has gone back in time. It is
@@ -43,6 +45,34 @@ type Span struct {
 	Stored time.Time `json:"stored"`
 	Except []uint64  `json:"except,omitempty"` // in rising order
 	Dead   []uint64  `json:"dead,omitempty"`   // those of Except that had become dead letters, likewise
+	// Shares is what some partitions had acked beyond that.
+	Shares []ShareSpan `json:"shares,omitempty"`
+}
+
+// ShareSpan is the messages of some partitions up to a sequence, but for some.
+type ShareSpan struct {
+	Set    partition.Set `json:"partitions"`
+	Until  uint64        `json:"until"`
+	Except []uint64      `json:"except,omitempty"` // in rising order
+}
+
+// Last returns the span's last sequence in any partition.
+func (s *Span) Last() uint64 {
+	last := s.Until
+	for _, share := range s.Shares {
+		last = max(last, share.Until)
+	}
+	return last
+}
+
+func (s *Span) covers(p Position) bool {
+	has := func(sequences []uint64) bool {
+		_, found := slices.BinarySearch(sequences, p.Sequence)
+		return found
+	}
+	return p.Sequence <= s.Until && !has(s.Except) || !has(s.Dead) && slices.ContainsFunc(s.Shares, func(share ShareSpan) bool {
+		return p.Sequence <= share.Until && !has(share.Except) && share.Set.Takes(p.Subject, p.Key)
+	})
 }
 
 // Awaited returns the source's last sequence that newer messages wait for, or zero. r may be nil.
@@ -50,15 +80,14 @@ func (r *Replay) Awaited() uint64 {
 	if r == nil || r.CaughtUp {
 		return 0
 	}
-	return r.Acked[0].Until
+	return r.Acked[0].Last()
 }
 
 // Covers reports whether the message at a position had been acked before the replay.
 func (r *Replay) Covers(p Position) bool {
 	for i := range r.Acked {
-		if s := &r.Acked[i]; s.Stream == p.Stream && p.Sequence <= s.Until && !p.Stored.After(s.Stored) {
-			_, excepted := slices.BinarySearch(s.Except, p.Sequence)
-			return !excepted
+		if s := &r.Acked[i]; s.Stream == p.Stream && !p.Stored.After(s.Stored) {
+			return s.covers(p)
 		}
 	}
 	return false
@@ -88,7 +117,9 @@ type Position struct {
 	Stream   string
 	Sequence uint64
 	Stored   time.Time
+	// Subject and Key say which partition it is in.
+	Subject, Key string
 }
 
 // Position returns the message's position.
-func (m *Meta) Position() Position { return Position{m.Stream, m.Sequence, m.Stored} }
+func (m *Meta) Position() Position { return Position{m.Stream, m.Sequence, m.Stored, m.Subject, m.Key} }

@@ -131,6 +131,16 @@ func (c *Conn) Consumer(ctx context.Context, stream, name string) (*jetstream.Co
 	return onDurable(ctx, c, "Consumer", stream, name, func(d *Durable) (*jetstream.ConsumerInfo, error) { return d.info(), nil })
 }
 
+// ConsumerNames implements broker.Broker.
+func (c *Conn) ConsumerNames(ctx context.Context, stream string) ([]string, error) {
+	return onStream(ctx, c, "ConsumerNames", stream, func(s *Stream) (names []string, _ error) {
+		for _, d := range s.durables {
+			names = append(names, d.config.Durable)
+		}
+		return names, nil
+	})
+}
+
 // CreateConsumer implements broker.Broker.
 func (c *Conn) CreateConsumer(ctx context.Context, stream string, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
 	return onStream(ctx, c, "CreateConsumer", stream, func(s *Stream) (*jetstream.ConsumerInfo, error) {
