@@ -58,7 +58,7 @@ var mutants = []mutant{
 	{"scheduler/no-renewal", "rerun stuck", "short-lease,slow", core("scheduler/lease.go", "> s.cfg.Lease*3/4 {", "> -time.Hour {")},
 	{"scheduler/no-suspects", "stuck", "short-lease,kills", core("scheduler/lanes.go", "if ln.queue[0].suspect {", "if false {")},
 	{"scheduler/suspect-not-alone", "misjudged", "short-lease,unordered,kills,busy,redeliver", core("scheduler/claim.go", "return len(s.leased) == 0", "return true")},
-	{"scheduler/unordered-settles-above", "lost", "short-lease,unordered,short-retention,slow,fails", core("scheduler/report.go", "if !s.cfg.Policy.holdsAllUnacked() {", "if false {")},
+	{"scheduler/unordered-settles-above", "lost", "short-lease,unordered,short-retention,slow,fails", core("scheduler/report.go", "if !s.cfg.Policy.holdsAllUnacked(feed) {", "if false {")},
 	{"scheduler/timers-pass-slow-handlers", "mistimed", "short-lease,keyed,unordered,calm,slow,timer", core("scheduler/report.go", "if d.Feed == Source && !troubled", "if false && !troubled")},
 
 	{"engine/new-nonce-for-a-repeat", "doubled", "short-lease,store-loss", core("engine/commit.go", "error { return c.Store.Commit(ctx, &commit.Commit) }",
