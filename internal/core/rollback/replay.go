@@ -240,7 +240,7 @@ func (r *Replay) Prepare(ctx context.Context, mute bool) error {
 			if unacked, delivered, err = findUnacked(ctx, r.broker, replayFeed{stream: f.stream, durable: s.Name}); err != nil {
 				return err
 			}
-			replay.Acked[i].Shares = append(replay.Acked[i].Shares, message.ShareSpan{Set: s.Set, Until: min(delivered, f.until), Except: unacked})
+			replay.Acked[i].Shares = append(replay.Acked[i].Shares, message.ShareSpan{Set: s.Set, Except: unacked, Until: min(delivered, f.until)})
 		}
 	}
 	some := r.From+r.Missing() <= r.Until

@@ -32,7 +32,7 @@ func New(t testing.TB, patches ...Patch) Overlay {
 			source = read(t, path)
 		}
 		if n := strings.Count(source, p.Old); n != 1 {
-			t.Fatalf("the patch no longer applies: %s has %q %d times", p.File, p.Old, n)
+			t.Errorf("the patch no longer applies: %s has %q %d times", p.File, p.Old, n)
 		}
 		o.sources[path] = strings.Replace(source, p.Old, p.New, 1)
 	}

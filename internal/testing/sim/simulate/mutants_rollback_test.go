@@ -34,7 +34,7 @@ var rollbackMutants = []mutant{
 
 	{"replay/no-rewind", unmended, "rollback,no-journal", core("rollback/replay.go", "p.Replay(r.feeds[0].stream, r.From)", "")},
 	{"replay/no-rewind-of-the-inbox", unmended, "rollback,no-journal", core("rollback/replay.go", "p.Inbox.Replay(r.feeds[1].stream, r.feeds[1].from)", "")},
-	{"replay/old-sessions-skip", unmended, "rollback,freeze,unordered,no-journal", core("engine/intake.go", `return a.Skip != "" })`, "return false })")},
+	{"replay/old-sessions-skip", unmended, "rollback,freeze,unordered,no-journal", core("engine/intake.go", `return a.Skip != "" && !a.foreign })`, "return false })")},
 	{"replay/old-sessions-go-on", unmended, "rollback,freeze,unordered,no-journal", core("rollback/survey.go", "c.Value = min(c.Value, max(s.marked(c), 1))", "")},
 	{"replay/keeps-lost-letters", unmended, "rollback,permanent,no-journal", core("rollback/replay.go", "r.survey.own.Forget(ctx, l); err != nil", "error(nil); err != nil && l.Seq > 0")},
 	{"replay/waits-although-stalled", "stuck", "rollback,no-journal,plain,blocking,permanent", core("engine/replay.go", " && !r.stalled()", "")},
