@@ -1,11 +1,9 @@
 package admin
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/onceflow/onceflow/idgen"
@@ -249,22 +247,3 @@ func (e *Explanation) addLetters() {
 	merged = append(merged, added...)
 	e.Timeline = merged
 }
-
-// mentions reports whether data holds the key, other than as part of a longer word.
-func mentions(data []byte, key string) bool {
-	inWord := func(i int) bool {
-		return i >= 0 && i < len(data) && strings.IndexByte(wordBytes, data[i]) >= 0
-	}
-	for from := 0; ; {
-		i := bytes.Index(data[from:], []byte(key))
-		if i < 0 {
-			return false
-		}
-		if i += from; !inWord(i-1) && !inWord(i+len(key)) {
-			return true
-		}
-		from = i + 1
-	}
-}
-
-const wordBytes = "-_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"

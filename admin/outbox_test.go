@@ -131,7 +131,7 @@ func TestUnsafeRulingsAreRefused(t *testing.T) {
 		`no overdue message "1.1"`:   o.Discard(ctx, id, "1.1"),
 	}
 	r.OK(c.registry.Beat(ctx, registry.Worker{ID: "released", Host: "box"}))
-	refusals["would not obey"] = o.Discard(ctx, id)
+	refusals["of an earlier release"] = o.Discard(ctx, id)
 	for want, err := range refusals {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,12 +81,7 @@ func (o *Outbox) rule(ctx context.Context, to string, ids []string) error {
 // checkWorkers refuses to rule beside a worker that would go on sending the messages.
 func (o *Outbox) checkWorkers(ctx context.Context) error {
 	workers, err := registry.Registry{Store: o.backend, Consumer: o.docket.Scope}.Workers(ctx)
-	for _, w := range workers {
-		if w.Format < 2 {
-			return fmt.Errorf("nothing was done: the worker on %s (pid %d) runs a release of onceflow that would not obey; upgrade or stop it", w.Host, w.PID)
-		}
-	}
-	return err
+	return cmp.Or(err, registry.RefuseEarlier(workers, "discards and redirects"))
 }
 
 // admit refuses a ruling on a message that would lose or double something.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/urfave/cli/v3"
 
@@ -12,10 +11,6 @@ import (
 	"github.com/onceflow/onceflow/internal/cli/terminal"
 	"github.com/onceflow/onceflow/internal/text"
 )
-
-func timeoutFlag() cli.Flag {
-	return &cli.DurationFlag{Name: "timeout", Usage: "give up waiting after this long", Value: 2 * time.Minute, Validator: positive[time.Duration]}
-}
 
 func eraseCommand() *cli.Command {
 	return operate(&cli.Command{

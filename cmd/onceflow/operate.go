@@ -98,14 +98,6 @@ func printable(err error) error {
 	return errors.New(terminal.Escape(err.Error()))
 }
 
-func jsonFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "json", Usage: "print one JSON object a line"}
-}
-
-func yesFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask for confirmation"}
-}
-
 // consumer returns the consumer that the first argument names.
 func (op *operation) consumer(ctx context.Context) (*admin.Consumer, error) {
 	return op.admin.Consumer(ctx, op.Args().First())

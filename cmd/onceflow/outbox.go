@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/urfave/cli/v3"
@@ -37,7 +36,7 @@ Examples:
 			operate(&cli.Command{
 				Name: "show", Usage: "Show one overdue message whole", ArgsUsage: "CONSUMER ID",
 				Description: "Examples:\n  onceflow outbox show orders 286286413824000001.3k1x9 --raw > message.bin",
-				Flags:       []cli.Flag{producerFlag(), jsonFlag(), &cli.BoolFlag{Name: "raw", Usage: "write only the message's bytes, to a file or a pipe"}},
+				Flags:       []cli.Flag{producerFlag(), jsonFlag(), rawFlag()},
 			}, arity{2, 2}, showEmit),
 			operate(&cli.Command{
 				Name: "discard", Usage: "Drop overdue messages for good", ArgsUsage: "CONSUMER [ID...]",
@@ -117,8 +116,8 @@ func decision(e *admin.Emit) string {
 }
 
 func showEmit(ctx context.Context, op *operation) error {
-	if op.Bool("raw") && (op.Bool("json") || terminal.Is(op.Root().Writer)) {
-		return command.UsageError(op.Command, "--raw writes to a file or a pipe, and does not go with --json")
+	if err := op.checkRaw(); err != nil {
+		return err
 	}
 	outbox, err := op.outbox(ctx)
 	if err != nil {
@@ -149,11 +148,7 @@ func printWholeEmit(p *printer, e *admin.Emit) {
 	p.row("bytes", e.Size)
 	p.row("problem", e.Problem)
 	p.row("decision", decision(e))
-	for _, name := range slices.Sorted(maps.Keys(e.Header)) {
-		for _, value := range e.Header[name] {
-			p.row("header", name+": "+value)
-		}
-	}
+	p.header(e.Header)
 	p.line("")
 	p.line("Message")
 	p.content(e.Content)

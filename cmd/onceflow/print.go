@@ -8,9 +8,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/onceflow/onceflow/admin"
 	"github.com/onceflow/onceflow/internal/cli/terminal"
@@ -51,6 +55,15 @@ func (p *printer) line(format string, args ...any) {
 func (p *printer) block(text string) {
 	for line := range strings.Lines(text) {
 		p.line("  %s", strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    "))
+	}
+}
+
+// header prints a row for each value of a message's header.
+func (p *printer) header(header nats.Header) {
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		for _, value := range header[name] {
+			p.row("header", name+": "+value)
+		}
 	}
 }
 

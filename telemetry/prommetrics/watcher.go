@@ -46,7 +46,7 @@ var (
 		{describe("onceflow_open_breakers", "Groups whose service is taken to be down."),
 			func(s consumer.Stats) float64 { return float64(s.OpenBreakers) }},
 		{describe("onceflow_store_rolled_back", "1 while the store lacks commits that acks or emits rest on, and nothing is handled."),
-			func(s consumer.Stats) float64 { return map[bool]float64{true: 1}[s.RolledBack] }},
+			func(s consumer.Stats) float64 { return oneIf(s.RolledBack) }},
 		{describe("onceflow_store_mended_timestamp_seconds", "When a rollback of the store was last healed, replayed or accepted, or 0."),
 			func(s consumer.Stats) float64 { return float64(max(s.Mended.Unix(), 0)) }},
 	}

@@ -8,7 +8,6 @@ package producing
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -190,42 +189,3 @@ func (p *Producer) resign(ctx context.Context, me registry.Relay) {
 		p.announce(vacancy)
 	}
 }
-
-// Stats is how a producer stands, across all its processes.
-type Stats struct {
-	Backlog int
-	Oldest  time.Duration
-	// Relay is zero if none has ever run.
-	Relay    registry.Relay
-	Relaying bool
-	Now      time.Time // by the store's clock
-}
-
-// ReadStats asks the store how a producer stands.
-func ReadStats(ctx context.Context, b store.Backend, producer string) (s Stats, err error) {
-	relays, now, err := registry.Relays(ctx, b, producer)
-	if err != nil {
-		return s, err
-	}
-	s.Relay, s.Now = relays[producer], now
-	s.Relaying = s.Relay.Until.After(now)
-	if s.Backlog, s.Oldest, err = b.Overdue(ctx, Scope(producer), 0); err != nil {
-		return s, fmt.Errorf("count the producer's messages: %w", err)
-	}
-	return s, nil
-}
-
-// Handle hides a Producer inside producer.Producer, which embeds it. Its one method is unexported,
-// so only this module can put one in or take it out.
-type Handle struct{ producer *Producer }
-
-func (h *Handle) self() *Handle { return h }
-
-// Holder is a pointer to a struct that embeds Handle.
-type Holder interface{ self() *Handle }
-
-// Attach puts a Producer into a holder.
-func Attach(h Holder, p *Producer) { h.self().producer = p }
-
-// Of returns what Attach was given.
-func Of(h Holder) *Producer { return h.self().producer }

@@ -146,11 +146,8 @@ const workerGrace = time.Second
 func (c Client) checkWorkers(ctx context.Context) error {
 	for end := c.Host.Now().Add(workerGrace); ; {
 		workers, err := registry.Registry{Store: c.Store, Consumer: c.Consumer}.Workers(ctx)
-		if i := slices.IndexFunc(workers, func(w registry.Worker) bool { return w.Format < registry.Format }); i >= 0 {
-			return fmt.Errorf("the worker on %s (pid %d) is of an earlier release, which knows nothing of repairs; stop it first", workers[i].Host, workers[i].PID)
-		}
 		if err != nil || len(workers) > 0 {
-			return err
+			return cmp.Or(err, registry.RefuseEarlier(workers, "repairs"))
 		}
 		if c.Host.Now().After(end) || !host.Sleep(ctx, c.Host, workerGrace/10) {
 			return fmt.Errorf("%w, and only a worker can make a repair", fault.ErrNotRunning)

@@ -156,7 +156,8 @@ func (r *rig) awaitHealing() []string {
 		if err != nil {
 			return false
 		}
-		loss, err := c.Rollback(r.t.Context())
+		status, err := c.Status(r.t.Context())
+		loss := status.Rollback
 		if loss != nil {
 			left = loss.Unhealed
 		}

@@ -172,18 +172,6 @@ func (c *NATSClusterNodes) StreamLeader(stream string) *NATSNode {
 	})
 }
 
-// ConsumerLeader waits until a running node leads the consumer, and returns it.
-func (c *NATSClusterNodes) ConsumerLeader(stream, consumer string) *NATSNode {
-	c.t.Helper()
-	return c.leader("consumer "+consumer, func(ctx context.Context) *jetstream.ClusterInfo {
-		cons, err := c.js.Consumer(ctx, stream, consumer)
-		if err != nil {
-			return nil
-		}
-		return cons.CachedInfo().Cluster
-	})
-}
-
 func (c *NATSClusterNodes) leader(of string, ask func(context.Context) *jetstream.ClusterInfo) *NATSNode {
 	c.t.Helper()
 	var leader *NATSNode
