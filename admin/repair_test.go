@@ -86,6 +86,13 @@ func TestARepairThatCannotBeMadeChangesNothing(t *testing.T) {
 		wantFailure(t, d.repair("a", r), want)
 	}
 	c, paid := lookUp(d.Rig), Repair{Version: before.Version, State: "paid", Why: "a test"}
+	d.OK(c.CheckRepair(t.Context(), "a", paid))
+	wantFailure(t, c.CheckRepair(t.Context(), "a", Repair{Version: before.Version, State: "settled", Why: "a test"}), `no state "settled"`)
+	wantFailure(t, fsm.Repair(t.Context(), d.JS, d.Store, d.cfg, "a", "a test", func(e *fsm.Edit[[]string]) error {
+		e.Release("a-deliver")
+		e.Drop("a-deliver")
+		return nil
+	}), "named twice")
 	if err := c.Repair(t.Context(), "b", paid); !errors.Is(err, ErrNotFound) {
 		t.Errorf("without an entity: %v", err)
 	}

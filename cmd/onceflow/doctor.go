@@ -14,7 +14,7 @@ import (
 func doctorCommand() *cli.Command {
 	return operate(&cli.Command{
 		Name:      "doctor",
-		Usage:     "Check NATS, streams, consumers and the store against the promise",
+		Usage:     "Check NATS, streams, consumers, producers and the store against the promise",
 		ArgsUsage: "[CONSUMER]",
 		Description: `Each finding says what it can lose and how to fix it. A warning needs a fault to
 lose something. An unsafe setting needs none, and makes the exit code 1.

@@ -75,9 +75,6 @@ func (s *RedisServer) Addr() string { return loopback(s.port) }
 // URL returns the server's redis:// URL.
 func (s *RedisServer) URL() string { return "redis://" + s.Addr() }
 
-// Dir returns the folder of the server's files.
-func (s *RedisServer) Dir() string { return s.dir }
-
 // redisTimeout replaces the client's few seconds, which a busy machine exceeds.
 const redisTimeout = 30 * time.Second
 
