@@ -73,7 +73,6 @@ func (a alipay) verify(_ context.Context, r Request) (Callback, error) {
 		return Callback{}, errors.New("the form lacks sign, or its sign_type is not RSA2")
 	}
 	delete(fields, "sign")
-	delete(fields, "sign_type")
 
 	// Some of Alipay's libraries sign empty fields and some leave them out.
 	if !a.signed(fields, signature) {
@@ -83,6 +82,7 @@ func (a alipay) verify(_ context.Context, r Request) (Callback, error) {
 			return Callback{}, errSignature
 		}
 	}
+	delete(fields, "sign_type")
 	if app := fields["app_id"]; !slices.Contains(a.apps, app) {
 		return Callback{}, fmt.Errorf("the callback is for another app, %.64q", app)
 	}
@@ -113,13 +113,20 @@ func parseForm(body []byte) (map[string]string, error) {
 	return fields, nil
 }
 
+// signed tries the fields without sign_type and with it, as Alipay's libraries do in
+// rsaCheckV1 and rsaCheckV2. Which one applies depends on the product.
 func (a alipay) signed(fields map[string]string, signature string) bool {
-	pairs := slices.Sorted(maps.Keys(fields))
-	for i, name := range pairs {
-		pairs[i] = name + "=" + fields[name]
+	var without, with []string
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		pair := name + "=" + fields[name]
+		with = append(with, pair)
+		if name != "sign_type" {
+			without = append(without, pair)
+		}
 	}
-	message := strings.Join(pairs, "&")
-	return slices.ContainsFunc(a.keys, func(k publicKey) bool { return matchRSA(k.PublicKey, signature, message) })
+	return slices.ContainsFunc(a.keys, func(k publicKey) bool {
+		return matchRSA(k.PublicKey, signature, strings.Join(without, "&")) || matchRSA(k.PublicKey, signature, strings.Join(with, "&"))
+	})
 }
 
 // toUTF8 converts the values if the form says that they are GBK, or says nothing

@@ -134,6 +134,38 @@ func TestStripeConnectedAccounts(t *testing.T) {
 	}
 }
 
+func TestStripeOrganizations(t *testing.T) {
+	now := time.Now()
+	p := must(webhook.Stripe(webhook.StripeConfig{Secrets: []string{"s"}, Accounts: []string{"acct_1"}}))
+	for fields, refusal := range map[string]string{
+		`"context":null`:                        "",
+		`"context":"acct_1"`:                    "",
+		`"context":"acct_2"`:                    "acct_2",
+		`"context":"acct_1/acct_2"`:             "acct_2",
+		`"context":"acct_2/acct_1"`:             "",
+		`"context":"acct_2","account":"acct_1"`: "acct_2",
+		`"context":"acct_1","account":"acct_2"`: "acct_2",
+	} {
+		check(t, p, webhooktest.Stripe("s", `{"id":"evt_1",`+fields+`}`, now), now, refusal)
+	}
+}
+
+func TestWeChatPaySubMerchants(t *testing.T) {
+	now, key := time.Now(), webhooktest.ProviderKey()
+	p := must(webhook.WeChatPay(webhook.WeChatPayConfig{
+		MerchantID: "19", SubMerchantIDs: []string{"20", "21"},
+		APIv3Keys: []string{webhooktest.APIv3Key}, PublicKeys: map[string]string{webhooktest.KeyID: key.PEM()},
+	}))
+	for resource, refusal := range map[string]string{
+		`{"sp_mchid":"19","sub_mchid":"21"}`: "",
+		`{"mchid":"19"}`:                     "",
+		`{"sp_mchid":"19","sub_mchid":"22"}`: "another sub-merchant",
+		`{"sp_mchid":"18","sub_mchid":"21"}`: "another merchant",
+	} {
+		check(t, p, key.WeChatPay(webhooktest.KeyID, webhooktest.APIv3Key, "d-1", "REFUND.SUCCESS", resource, now), now, refusal)
+	}
+}
+
 func TestWeChatPay(t *testing.T) {
 	now, key, other := time.Now(), webhooktest.ProviderKey(), webhooktest.OtherKey()
 	p := must(webhook.WeChatPay(webhook.WeChatPayConfig{
@@ -192,6 +224,8 @@ func TestAlipay(t *testing.T) {
 		"GBK like UTF-8":   {key.Alipay(form("charset", "gbk", "subject", "\xc3\xab")), form("charset", "gbk", "subject", "毛")},
 		"GBK, undeclared":  {key.Alipay(form("subject", gbk)), form("subject", "订单")},
 		"empty and signed": {key.Alipay(form("body", "")), form("body", "")},
+		"sign_type signed": {key.Alipay(form("sign_type", "RSA2")), form()},
+		"both at once":     {extend(key.Alipay(form("sign_type", "RSA2")), "&refund_fee="), form()},
 		"empty, unsigned":  {extend(key.Alipay(form()), "&refund_fee="), form()},
 	} {
 		var got map[string]string

@@ -18,6 +18,8 @@ type StripeConfig struct {
 	Secrets []string
 	// Accounts are the connected accounts (acct_...) whose events are accepted besides
 	// your own, or "*" for all. Whoever runs such an account chooses its events' metadata.
+	// An organization's endpoint needs each of its accounts here, since its events name
+	// theirs in "context".
 	Accounts []string
 	// Tolerance is how far a request's timestamp may be from now, either way. The
 	// default is 5 minutes.
@@ -80,12 +82,15 @@ func (s stripe) verify(_ context.Context, r Request) (Callback, error) {
 	var event struct {
 		ID      string `json:"id"`
 		Account string `json:"account"`
+		Context string `json:"context"` // a path, from the outermost account to the event's own
 	}
 	if err := json.Unmarshal(r.Body, &event); err != nil {
 		return Callback{}, fmt.Errorf("the body is not a Stripe event: %w", err)
 	}
-	if event.Account != "" && !slices.Contains(s.accounts, event.Account) && !slices.Contains(s.accounts, "*") {
-		return Callback{}, fmt.Errorf("the event belongs to connected account %.64q, which is not among the accepted accounts", event.Account)
+	for _, account := range []string{event.Account, event.Context[strings.LastIndex(event.Context, "/")+1:]} {
+		if account != "" && !slices.Contains(s.accounts, account) && !slices.Contains(s.accounts, "*") {
+			return Callback{}, fmt.Errorf("the event belongs to account %.64q, which is not among the accepted accounts", account)
+		}
 	}
 	return Callback{ID: event.ID, Data: r.Body}, nil
 }

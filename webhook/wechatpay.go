@@ -18,6 +18,9 @@ import (
 type WeChatPayConfig struct {
 	// MerchantID is your mchid or, as a service provider, your sp_mchid.
 	MerchantID string
+	// SubMerchantIDs are the sub-merchants (sub_mchid) whose callbacks are accepted. The
+	// default is all the service provider's, whose order numbers can collide.
+	SubMerchantIDs []string
 	// AppIDs are the apps whose callbacks are accepted. The default is all the merchant's.
 	AppIDs []string
 	// APIv3Keys decrypt callbacks. Any one may match.
@@ -36,7 +39,7 @@ type WeChatPayConfig struct {
 // value of "resource".
 func WeChatPay(cfg WeChatPayConfig) (Provider, error) {
 	w := wechatPay{
-		merchant: trim(cfg.MerchantID), apps: slices.Clone(cfg.AppIDs),
+		merchant: trim(cfg.MerchantID), subMerchants: slices.Clone(cfg.SubMerchantIDs), apps: slices.Clone(cfg.AppIDs),
 		keys: map[string]publicKey{}, tolerance: cmp.Or(cfg.Tolerance, defaultTolerance),
 	}
 	if err := w.configure(cfg); err != nil {
@@ -46,11 +49,12 @@ func WeChatPay(cfg WeChatPayConfig) (Provider, error) {
 }
 
 type wechatPay struct {
-	merchant  string
-	apps      []string
-	ciphers   []cipher.AEAD
-	keys      map[string]publicKey // by serialKey
-	tolerance time.Duration
+	merchant     string
+	subMerchants []string
+	apps         []string
+	ciphers      []cipher.AEAD
+	keys         map[string]publicKey // by serialKey
+	tolerance    time.Duration
 }
 
 func (w *wechatPay) configure(cfg WeChatPayConfig) error {
@@ -172,6 +176,7 @@ func (w *wechatPay) checkAddressee(resource []byte) error {
 		Merchant         string `json:"mchid"`
 		ProviderMerchant string `json:"sp_mchid"`
 		CombinedMerchant string `json:"combine_mchid"`
+		SubMerchant      string `json:"sub_mchid"`
 		App              string `json:"appid"`
 		ProviderApp      string `json:"sp_appid"`
 		CombinedApp      string `json:"combine_appid"`
@@ -182,8 +187,16 @@ func (w *wechatPay) checkAddressee(resource []byte) error {
 	if merchant := cmp.Or(to.ProviderMerchant, to.CombinedMerchant, to.Merchant, w.merchant); merchant != w.merchant {
 		return fmt.Errorf("the callback is for another merchant, %.64q", merchant)
 	}
-	if app := cmp.Or(to.ProviderApp, to.CombinedApp, to.App); app != "" && len(w.apps) > 0 && !slices.Contains(w.apps, app) {
+	if excludes(w.subMerchants, to.SubMerchant) {
+		return fmt.Errorf("the callback is for another sub-merchant, %.64q", to.SubMerchant)
+	}
+	if app := cmp.Or(to.ProviderApp, to.CombinedApp, to.App); excludes(w.apps, app) {
 		return fmt.Errorf("the callback is for another app, %.64q", app)
 	}
 	return nil
+}
+
+// excludes reports whether a callback names an id that is not in an optional list.
+func excludes(accepted []string, id string) bool {
+	return id != "" && len(accepted) > 0 && !slices.Contains(accepted, id)
 }
