@@ -25,9 +25,14 @@ var errSignature = errors.New("the signature does not match: the secret or key i
 // checkAge refuses a signed Unix time that is further than tolerance from now.
 func checkAge(timestamp string, now time.Time, tolerance time.Duration) error {
 	signed, err := strconv.ParseInt(timestamp, 10, 64)
-	switch {
-	case err != nil:
+	if err != nil {
 		return errors.New("the timestamp is not a number of seconds")
+	}
+	return checkUnixAge(signed, now, tolerance)
+}
+
+func checkUnixAge(signed int64, now time.Time, tolerance time.Duration) error {
+	switch {
 	case signed < now.Add(-tolerance).Unix():
 		return fmt.Errorf("the timestamp is more than %v old: this is a replay, or a clock is wrong", tolerance)
 	case signed > now.Add(tolerance).Unix():

@@ -1,6 +1,7 @@
 package webhook_test
 
 import (
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/onceflow/onceflow/internal/testing/testenv"
+	"github.com/onceflow/onceflow/internal/testing/webhooktest"
 	"github.com/onceflow/onceflow/webhook"
 )
 
@@ -23,6 +25,14 @@ type vector struct {
 	APIv3Key    string `json:"api_v3_key"`
 	Certificate string `json:"certificate_pem"`
 	PublicKey   string `json:"public_key_spki_base64"`
+
+	HexKey string `json:"key_hex"`
+	Item   json.RawMessage
+
+	WebhookID         string `json:"webhook_id"`
+	TransmissionID    string `json:"transmission_id"`
+	TransmissionTime  string `json:"transmission_time"`
+	PayPalCertificate string `json:"certificate"`
 }
 
 func eachVector(t *testing.T, name string, test func(*testing.T, vector)) {
@@ -65,6 +75,22 @@ func TestProvidersOwnSamples(t *testing.T) {
 		if err := json.Unmarshal(check(t, p, r, signed, "").Data, &got); err != nil || string(got.Resource) != v.Plaintext {
 			t.Errorf("resource %s (%v), want %s", got.Resource, err, v.Plaintext)
 		}
+	})
+	eachVector(t, "adyen", func(t *testing.T, v vector) {
+		const form = `{"notificationItems":[{"NotificationRequestItem":{"additionalData":{"hmacSignature":%q},%s}]}`
+		p := must(webhook.Adyen(webhook.AdyenConfig{HMACKeys: []string{v.HexKey}}))
+		check(t, p, request{Body: fmt.Sprintf(form, v.Signature, v.Item[1:])}, time.Now(), "")
+	})
+	eachVector(t, "paypal", func(t *testing.T, v vector) {
+		// The sample lacks its issuer, so the certificate is its own root.
+		server, roots := webhooktest.NewPayPalServer(t), x509.NewCertPool()
+		server.Serve("sample", v.PayPalCertificate)
+		roots.AppendCertsFromPEM([]byte(v.PayPalCertificate))
+		p := must(webhook.PayPal(webhook.PayPalConfig{WebhookIDs: []string{v.WebhookID}, Transport: server.Transport, Roots: roots}))
+		check(t, p, request{Body: v.Body, Header: http.Header{
+			"Paypal-Transmission-Id": {v.TransmissionID}, "Paypal-Transmission-Time": {v.TransmissionTime},
+			"Paypal-Transmission-Sig": {v.Signature}, "Paypal-Cert-Url": {webhooktest.PayPalCerts + "sample"},
+		}}, must(time.Parse(time.RFC3339, v.TransmissionTime)), "")
 	})
 	eachVector(t, "alipay-rsa2", func(t *testing.T, v vector) {
 		p := must(webhook.Alipay(webhook.AlipayConfig{

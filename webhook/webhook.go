@@ -5,8 +5,8 @@
 // stored it. Otherwise the provider sends it again. So a callback is in the stream
 // at least once, and a consumer of that stream gives it its effect exactly once.
 //
-// [Stripe], [WeChatPay], [Alipay] and [Standard] make a [Provider]. For another
-// scheme, write a [Verifier].
+// [Stripe], [Adyen], [PayPal], [WeChatPay], [Alipay] and [Standard] make a [Provider].
+// For another scheme, write a [Verifier].
 //
 // A retry can come days later and with other bytes, so give the consumer a
 // fingerprint that leaves out what varies: see consumer.WithFingerprint.
@@ -22,6 +22,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -39,6 +40,18 @@ type Callback struct {
 	ID string
 	// Data is what the stream stores.
 	Data []byte
+	// More are the further callbacks of a request that holds a batch. Each becomes a
+	// message of its own, in order, and the reply waits for the last.
+	More []Callback
+}
+
+// all returns c and the callbacks that came with it.
+func (c Callback) all() []Callback {
+	list := []Callback{c}
+	for _, more := range c.More {
+		list = append(list, more.all()...)
+	}
+	return list
 }
 
 // Request is a POST that has been read and is yet to be verified.
@@ -168,7 +181,7 @@ type handler struct {
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	incoming := h.bodies.Begin(w, r)
 	defer incoming.Release()
-	callback, status, err := h.receive(w, r, incoming)
+	callbacks, status, err := h.receive(w, r, incoming)
 	if errors.Is(err, ErrUnavailable) || errors.Is(err, untrusted.ErrBroken) {
 		h.log.Error("callback not verified, and left to the provider's retry", "remote", r.RemoteAddr, "error", err)
 		http.Error(w, "the callback could not be verified; send it again", http.StatusServiceUnavailable)
@@ -179,35 +192,38 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), status)
 		return
 	}
-	if err := h.publish(r.Context(), callback); err != nil {
-		h.log.Error("callback not stored, and left to the provider's retry; check that a stream takes the subject and has room",
-			"subject", h.cfg.Subject, "id", h.messageID(callback), "error", err)
-		http.Error(w, "the callback could not be stored; send it again", http.StatusServiceUnavailable)
-		return
+	for _, callback := range callbacks {
+		if err := h.publish(r.Context(), callback); err != nil {
+			h.log.Error("callback not stored, and left to the provider's retry; check that a stream takes the subject and has room",
+				"subject", h.cfg.Subject, "id", h.messageID(callback), "error", err)
+			http.Error(w, "the callback could not be stored; send it again", http.StatusServiceUnavailable)
+			return
+		}
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	_, _ = io.WriteString(w, h.provider.Reply) // a provider that misses the reply retries
 }
 
 // receive reads and verifies a request. A refusal comes with the status to answer.
-func (h *handler) receive(w http.ResponseWriter, r *http.Request, incoming *inflight.Body) (Callback, int, error) {
+func (h *handler) receive(w http.ResponseWriter, r *http.Request, incoming *inflight.Body) ([]Callback, int, error) {
 	if r.Method != http.MethodPost {
 		w.Header().Set("Allow", http.MethodPost)
-		return Callback{}, http.StatusMethodNotAllowed, errors.New("a callback is a POST")
+		return nil, http.StatusMethodNotAllowed, errors.New("a callback is a POST")
 	}
 	body, refusal := incoming.Read()
 	if refusal != nil {
-		return Callback{}, refusal.Status, errors.New(refusal.Reason)
+		return nil, refusal.Status, errors.New(refusal.Reason)
 	}
 	var callback Callback
 	err := untrusted.Call(func() (err error) {
 		callback, err = h.provider.Verify(r.Context(), Request{Header: r.Header, URL: r.URL, Body: body, Now: time.Now()})
 		return err
 	})
-	if err == nil && callback.ID == "" {
+	callbacks := callback.all()
+	if err == nil && slices.ContainsFunc(callbacks, func(c Callback) bool { return c.ID == "" }) {
 		err = errors.New("the callback has no delivery id")
 	}
-	return callback, http.StatusBadRequest, err
+	return callbacks, http.StatusBadRequest, err
 }
 
 func (h *handler) publish(ctx context.Context, c Callback) error {
