@@ -43,6 +43,10 @@ func sharedFlags() []cli.Flag {
 			Usage: "how long after its confirmation an unpaid order expires",
 		},
 		&cli.DurationFlag{
+			Name: "pending-for", Sources: command.Env("pending-for"), Category: worker, Value: order.DefaultPendingFor, Validator: atLeast(time.Millisecond),
+			Usage: "how much longer an unpaid order waits while a payment is under way",
+		},
+		&cli.DurationFlag{
 			Name: "park-for", Sources: command.Env("park-for"), Category: worker, Value: order.DefaultParkFor, Validator: atLeast(time.Millisecond),
 			Usage: "how long an early event waits for its turn",
 		},
@@ -100,7 +104,7 @@ func namespace(cmd *cli.Command) order.Namespace { return order.Namespace(cmd.St
 func orderConfig(cmd *cli.Command) (order.Config, error) {
 	secrets, err := refSecrets(cmd.String("ref-secret-file"), os.Getenv(secretVariable))
 	return order.Config{
-		Namespace: namespace(cmd), PayWithin: cmd.Duration("pay-within"), ParkFor: cmd.Duration("park-for"),
+		Namespace: namespace(cmd), PayWithin: cmd.Duration("pay-within"), PendingFor: cmd.Duration("pending-for"), ParkFor: cmd.Duration("park-for"),
 		PublicURL: cmd.String("public-url"), Secrets: secrets,
 	}, err
 }

@@ -149,13 +149,21 @@ func orderText(o *order.Snapshot) ([]byte, error) {
 	}
 	row("Version", o.Version)
 
-	section(len(o.Data.Payments), "Payments", "PAYMENT", "STATUS", "AMOUNT", "CURRENCY", "KEPT", "REQUESTED BACK", "REFUNDED")
+	section(len(o.Data.Payments), "Payments", "PAYMENT", "STATUS", "AMOUNT", "CURRENCY", "KEPT", "REQUESTED BACK", "REFUNDED", "DISPUTED")
 	for _, p := range o.Data.Payments {
-		row("", p.ID, paymentStatus(p), p.Amount, p.Currency, p.Kept, p.Requested, p.Refunded)
+		row("", p.ID, paymentStatus(p), p.Amount, p.Currency, kept(o, p), p.Requested, p.Refunded, o.Data.Disputed(&p))
 	}
 	section(len(o.Data.Refunds), "Refunds", "REFUND", "PAYMENT", "AMOUNT")
 	for _, r := range o.Data.Refunds {
 		row("", r.ID, r.PaymentID, r.Amount)
+	}
+	section(len(o.Data.Uncounted), "Refunds that add nothing to the refunded sum", "REFUND", "PAYMENT", "AMOUNT", "STATUS")
+	for _, r := range o.Data.Uncounted {
+		row("", r.ID, r.PaymentID, r.Amount, stage(r.Status))
+	}
+	section(len(o.Data.Disputes), "Disputes", "DISPUTE", "PAYMENT", "AMOUNT", "STATUS")
+	for _, d := range o.Data.Disputes {
+		row("", d.ID, d.PaymentID, d.Amount, disputeStatus(d))
 	}
 	section(len(o.Parked), "Parked", "EVENT", "ID", "FACT", "WAITS UNTIL (UTC)")
 	for _, p := range o.Parked {
@@ -170,11 +178,27 @@ func orderText(o *order.Snapshot) ([]byte, error) {
 }
 
 func paymentStatus(p order.Payment) string {
-	if p.Succeeded {
+	switch {
+	case p.Succeeded:
 		return "succeeded"
+	case p.Pending:
+		return "pending"
+	case p.Released:
+		return "released"
 	}
 	return "failed"
 }
+
+// kept leaves out what open and lost disputes claim.
+func kept(o *order.Snapshot, p order.Payment) int64 { return p.Kept - o.Data.Contested(&p) }
+
+// stage is the last word of an event's type, such as "won".
+func stage(eventType string) string {
+	_, word, _ := strings.Cut(eventType, ".")
+	return word
+}
+
+func disputeStatus(d order.Dispute) string { return cmp.Or(stage(d.Status), "parked") }
 
 // notified turns subjects into the types of their notifications.
 func notified(subjects []string) []string {

@@ -13,17 +13,19 @@ import (
 // The output of show --json. Lists are never null.
 type (
 	orderView struct {
-		OrderID  string        `json:"order_id"`
-		Ref      string        `json:"ref"`
-		State    string        `json:"state"`
-		Version  int64         `json:"version"`
-		Amount   int64         `json:"amount"`
-		Currency string        `json:"currency"`
-		Seq      int64         `json:"seq"`
-		Payments []paymentView `json:"payments"`
-		Refunds  []refundView  `json:"refunds"`
-		Parked   []parkedView  `json:"parked"`
-		History  []recordView  `json:"history"`
+		OrderID   string        `json:"order_id"`
+		Ref       string        `json:"ref"`
+		State     string        `json:"state"`
+		Version   int64         `json:"version"`
+		Amount    int64         `json:"amount"`
+		Currency  string        `json:"currency"`
+		Seq       int64         `json:"seq"`
+		Payments  []paymentView `json:"payments"`
+		Refunds   []refundView  `json:"refunds"`
+		Uncounted []refundView  `json:"uncounted_refunds"`
+		Disputes  []disputeView `json:"disputes"`
+		Parked    []parkedView  `json:"parked"`
+		History   []recordView  `json:"history"`
 	}
 	paymentView struct {
 		PaymentID string `json:"payment_id"`
@@ -34,11 +36,19 @@ type (
 		Kept      int64  `json:"kept"`
 		Requested int64  `json:"requested"`
 		Refunded  int64  `json:"refunded"`
+		Disputed  int64  `json:"disputed"`
 	}
 	refundView struct {
 		RefundID  string `json:"refund_id"`
 		PaymentID string `json:"payment_id"`
 		Amount    int64  `json:"amount"`
+		Status    string `json:"status,omitempty"`
+	}
+	disputeView struct {
+		DisputeID string `json:"dispute_id"`
+		PaymentID string `json:"payment_id"`
+		Amount    int64  `json:"amount"`
+		Status    string `json:"status"`
 	}
 	parkedView struct {
 		Type     string    `json:"type"`
@@ -60,13 +70,16 @@ type (
 )
 
 func orderJSON(o *order.Snapshot) ([]byte, error) {
+	refund := func(r order.Refund) refundView { return refundView{r.ID, r.PaymentID, r.Amount, stage(r.Status)} }
 	text, err := json.MarshalIndent(orderView{
 		OrderID: o.ID, Ref: o.Data.Ref, State: o.State, Version: o.Version,
 		Amount: o.Data.Amount, Currency: o.Data.Currency, Seq: o.Data.Seq,
 		Payments: views(o.Data.Payments, func(p order.Payment) paymentView {
-			return paymentView{p.ID, paymentStatus(p), p.Amount, p.Currency, p.Accepted, p.Kept, p.Requested, p.Refunded}
+			return paymentView{p.ID, paymentStatus(p), p.Amount, p.Currency, p.Accepted, kept(o, p), p.Requested, p.Refunded, o.Data.Disputed(&p)}
 		}),
-		Refunds: views(o.Data.Refunds, func(r order.Refund) refundView { return refundView{r.ID, r.PaymentID, r.Amount} }),
+		Refunds:   views(o.Data.Refunds, refund),
+		Uncounted: views(o.Data.Uncounted, refund),
+		Disputes:  views(o.Data.Disputes, func(d order.Dispute) disputeView { return disputeView{d.ID, d.PaymentID, d.Amount, disputeStatus(d)} }),
 		Parked: views(o.Parked, func(p fsm.Parked) parkedView {
 			return parkedView{p.Event, p.MessageID, p.Fact, p.Deadline.UTC()}
 		}),

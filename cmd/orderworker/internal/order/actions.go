@@ -22,49 +22,44 @@ func (r *rules) confirm(_ context.Context, s *step) error {
 	return nil
 }
 
-// accept keeps as much of a payment as is owed.
-func (r *rules) accept(_ context.Context, s *step) error {
-	o := &s.Entity.Data
-	p := o.receive(s.Msg.Data)
-	p.Accepted = min(p.Amount, o.Owed())
-	p.Kept = p.Accepted
-	if s.To == StatePaid && s.From != StatePaid {
-		cancelExpiry(s)
-		if err := r.notify(s, Notification{Type: OrderPaid}); err != nil {
-			return err
-		}
-	}
-	return r.requestBack(s, p, p.Amount-p.Accepted, ReasonOverpaid)
-}
-
-// refuse keeps none of a payment.
-func (r *rules) refuse(reason string) action {
-	return func(_ context.Context, s *step) error {
-		p := s.Entity.Data.receive(s.Msg.Data)
-		return r.requestBack(s, p, p.Amount, reason)
-	}
-}
-
-func (r *rules) fail(_ context.Context, s *step) error {
-	o, id := &s.Entity.Data, s.Msg.Data.PaymentID
-	o.Payments = append(o.Payments, Payment{ID: id})
-	return r.notify(s, Notification{Type: PaymentFailed, PaymentID: id})
-}
-
-func (r *rules) refund(_ context.Context, s *step) error {
+// amend changes the order's amount, and gives up what is then overpaid.
+func (r *rules) amend(_ context.Context, s *step) error {
 	o, e := &s.Entity.Data, s.Msg.Data
-	p := o.payment(e.PaymentID)
-	if e.Amount > p.left() {
-		return fmt.Errorf("%w: the refund's amount of %d is above the %d that is left of payment %q", fsm.ErrConflict, e.Amount, p.left(), p.ID)
+	if s.From != StateAwaitingPayment && e.Amount > o.Amount {
+		return fmt.Errorf("%w: an order that has been paid cannot be raised from %d to %d; make a new order for the rest", fsm.ErrConflict, o.Amount, e.Amount)
 	}
-	p.Refunded += e.Amount
-	p.Kept = min(p.Kept, p.left()) // a refund counts first against what was requested
-	o.Refunds = append(o.Refunds, Refund{ID: e.RefundID, PaymentID: p.ID, Amount: e.Amount})
-	err := r.notify(s, Notification{Type: PaymentRefunded, PaymentID: p.ID, RefundID: e.RefundID, Amount: e.Amount, Currency: p.Currency})
-	if err != nil || s.To == s.From {
+	o.Amount = e.Amount
+	if err := r.notify(s, Notification{Type: Amended, AmendmentID: e.OwnID, Amount: o.Amount, Currency: o.Currency}); err != nil {
 		return err
 	}
-	return r.notify(s, Notification{Type: OrderRefunded})
+	if err := r.notifyIfPaid(s); err != nil {
+		return err
+	}
+	// What the payer has back already, by a refund or a dispute, is cut before anything else.
+	excess := max(-o.Owed(), 0)
+	for _, room := range []func(*Payment) int64{
+		func(p *Payment) int64 { return p.Accepted - p.Kept },
+		func(p *Payment) int64 { return p.Accepted - p.Kept + o.Contested(p) },
+		func(p *Payment) int64 { return p.Accepted },
+	} {
+		for i := len(o.Payments) - 1; i >= 0; i-- {
+			p := &o.Payments[i]
+			cut := min(excess, room(p))
+			p.Accepted, excess = p.Accepted-cut, excess-cut
+			if err := r.giveUp(s, p, max(p.Kept-p.Accepted, 0), ReasonOverpaid); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *rules) notifyIfPaid(s *step) error {
+	if s.To != StatePaid || s.From == StatePaid {
+		return nil
+	}
+	cancelExpiry(s)
+	return r.notify(s, Notification{Type: OrderPaid})
 }
 
 func (r *rules) ship(_ context.Context, s *step) error {
@@ -85,21 +80,12 @@ func (r *rules) end(notification, reason string) action {
 		}
 		for i := range s.Entity.Data.Payments {
 			p := &s.Entity.Data.Payments[i]
-			if err := r.requestBack(s, p, p.Kept, reason); err != nil {
+			if err := r.giveUp(s, p, p.Kept, reason); err != nil {
 				return err
 			}
-			p.Kept = 0
 		}
 		return nil
 	}
-}
-
-func (r *rules) requestBack(s *step, p *Payment, amount int64, reason string) error {
-	if amount == 0 {
-		return nil
-	}
-	p.Requested += amount
-	return r.notify(s, Notification{Type: RefundRequested, PaymentID: p.ID, Amount: amount, Currency: p.Currency, Reason: reason})
 }
 
 // notify fills in what every notification has, and emits it.

@@ -28,6 +28,13 @@ func encodeOrder(o *Order) ([]byte, error) {
 	for i := range o.Refunds {
 		b = putRecord(b, 7, o.Refunds[i].encode(room[:0]))
 	}
+	for i := range o.Uncounted {
+		b = putRecord(b, 8, o.Uncounted[i].encode(room[:0]))
+	}
+	for i := range o.Disputes {
+		b = putRecord(b, 9, (*Refund)(&o.Disputes[i]).encode(room[:0]))
+	}
+	b = putNumber(b, 10, o.PendingUntil)
 	return append(b, o.newer...), nil
 }
 
@@ -53,6 +60,12 @@ func decodeOrder(data []byte, o *Order) error {
 			o.Payments = append(o.Payments, decodePayment(r.inner()))
 		case 7:
 			o.Refunds = append(o.Refunds, decodeRefund(r.inner()))
+		case 8:
+			o.Uncounted = append(o.Uncounted, decodeRefund(r.inner()))
+		case 9:
+			o.Disputes = append(o.Disputes, Dispute(decodeRefund(r.inner())))
+		case 10:
+			o.PendingUntil = r.number
 		default:
 			o.newer += r.whole
 		}
@@ -72,6 +85,10 @@ func (p *Payment) encode(b []byte) []byte {
 	b = putNumber(b, 6, p.Kept)
 	b = putNumber(b, 7, p.Requested)
 	b = putNumber(b, 8, p.Refunded)
+	b = putFlag(b, 9, p.Pending)
+	b = putFlag(b, 10, p.Released)
+	b = putNumber(b, 11, p.Withheld)
+	b = putNumber(b, 12, p.Reversed)
 	return append(b, p.newer...)
 }
 
@@ -94,6 +111,14 @@ func decodePayment(r record) (p Payment) {
 			p.Requested = r.number
 		case 8:
 			p.Refunded = r.number
+		case 9:
+			p.Pending = r.number != 0
+		case 10:
+			p.Released = r.number != 0
+		case 11:
+			p.Withheld = r.number
+		case 12:
+			p.Reversed = r.number
 		default:
 			p.newer += r.whole
 		}
@@ -105,6 +130,7 @@ func (f *Refund) encode(b []byte) []byte {
 	b = putText(b, 1, f.ID)
 	b = putText(b, 2, f.PaymentID)
 	b = putNumber(b, 3, f.Amount)
+	b = putText(b, 4, f.Status)
 	return append(b, f.newer...)
 }
 
@@ -117,6 +143,8 @@ func decodeRefund(r record) (f Refund) {
 			f.PaymentID = r.value
 		case 3:
 			f.Amount = r.number
+		case 4:
+			f.Status = r.value
 		default:
 			f.newer += r.whole
 		}

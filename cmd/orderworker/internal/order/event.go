@@ -1,6 +1,7 @@
 package order
 
 import (
+	"cmp"
 	"encoding/binary"
 	"strconv"
 
@@ -16,6 +17,18 @@ const (
 	Shipped          = "order.shipped"
 	Delivered        = "order.delivered"
 	Cancelled        = "order.cancelled"
+
+	Amended          = "order.amended"
+	PaymentPending   = "payment.pending"
+	PaymentReleased  = "payment.released"  // no longer under way, since another payment took its place
+	PaymentIncreased = "payment.increased" // by a further capture
+	RefundPending    = "refund.pending"
+	RefundFailed     = "refund.failed"
+	RefundReversed   = "refund.reversed"  // it was counted, and the money has come back
+	RefundCompleted  = "refund.completed" // it has succeeded, and its money was counted before
+	DisputeOpened    = "dispute.opened"
+	DisputeLost      = "dispute.lost"
+	DisputeWon       = "dispute.won"
 )
 
 // Event is something that another system reports about an order. Fields that its
@@ -26,6 +39,7 @@ type Event struct {
 	OrderID   string
 	PaymentID string
 	RefundID  string
+	OwnID     string // the amendment_id, capture_id or dispute_id
 	Amount    int64  // in minor units
 	Currency  string // in upper case
 }
@@ -34,6 +48,7 @@ type Event struct {
 type shape struct {
 	name                              string
 	payment, refund, amount, currency bool
+	own                               field // where OwnID is; zero if the type has none
 }
 
 var shapes = [...]shape{
@@ -44,6 +59,17 @@ var shapes = [...]shape{
 	{name: Shipped},
 	{name: Delivered},
 	{name: Cancelled},
+	{name: Amended, own: fieldAmendmentID, amount: true},
+	{name: PaymentPending, payment: true},
+	{name: PaymentReleased, payment: true},
+	{name: PaymentIncreased, payment: true, own: fieldCaptureID, amount: true, currency: true},
+	{name: RefundPending, payment: true, refund: true, amount: true},
+	{name: RefundFailed, payment: true, refund: true, amount: true},
+	{name: RefundReversed, payment: true, refund: true, amount: true},
+	{name: RefundCompleted, payment: true, refund: true, amount: true},
+	{name: DisputeOpened, payment: true, own: fieldDisputeID, amount: true},
+	{name: DisputeLost, payment: true, own: fieldDisputeID, amount: true},
+	{name: DisputeWon, payment: true, own: fieldDisputeID, amount: true},
 }
 
 // shapeOf returns the zero shape for an unknown type.
@@ -58,15 +84,7 @@ func shapeOf(eventType string) shape {
 
 // Fact is what the event reports. An order takes each type and fact once, under
 // however many ids it comes.
-func (e Event) Fact() string {
-	switch e.Type {
-	case PaymentSucceeded, PaymentFailed:
-		return e.PaymentID
-	case PaymentRefunded:
-		return e.RefundID
-	}
-	return e.OrderID
-}
+func (e Event) Fact() string { return cmp.Or(e.OwnID, e.RefundID, e.PaymentID, e.OrderID) }
 
 // fingerprint is the event's values, without its id and its order's. Stores keep
 // a hash of it, so its form must not change.
@@ -75,7 +93,7 @@ func (e Event) fingerprint() []byte {
 	for _, text := range [...]string{e.Type, e.PaymentID, e.RefundID, e.Currency} {
 		b = append(binary.AppendUvarint(b, uint64(len(text))), text...)
 	}
-	return binary.AppendVarint(b, e.Amount)
+	return append(binary.AppendVarint(b, e.Amount), e.OwnID...)
 }
 
 // AppendJSON appends the event with the fields of its type. It checks nothing;
@@ -90,6 +108,9 @@ func (e Event) AppendJSON(b []byte) []byte {
 	}
 	if s.refund {
 		b = appendText(b, `,"refund_id":`, e.RefundID)
+	}
+	if s.own != 0 {
+		b = appendText(b, `,"`+fieldNames[s.own]+`":`, e.OwnID)
 	}
 	if s.amount {
 		b = appendNumber(b, `,"amount":`, e.Amount)

@@ -1,6 +1,7 @@
 package order
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -31,6 +32,35 @@ func (r *rules) awaitCallbacks(ctx context.Context, e *consumer.Entity[Order]) {
 		return
 	}
 	e.SetTimer(lastCall, beat)
+}
+
+func awaitsPayment(s *step) bool {
+	o := &s.Entity.Data
+	return o.UnderWay() && (o.PendingUntil == 0 || s.Msg.Now.UnixMilli() < o.PendingUntil)
+}
+
+// postpone puts off the expiry. Further payments do not move the limit.
+func (r *rules) postpone(_ context.Context, s *step) error {
+	o := &s.Entity.Data
+	o.PendingUntil = cmp.Or(o.PendingUntil, s.Msg.Now.Add(r.PendingFor).UnixMilli())
+	s.Entity.SetTimer(payWithin, time.UnixMilli(o.PendingUntil).Sub(s.Msg.Now))
+	return nil
+}
+
+// endPending marks a payment as no longer under way. If it alone kept the order from
+// expiring, the order expires now. One that is paid in part, as by a partial capture,
+// gets PayWithin once more, in which to be amended or paid.
+func (r *rules) endPending(s *step, p *Payment) {
+	o, was := &s.Entity.Data, p.Pending
+	p.Pending = false
+	switch {
+	case !was || s.To != StateAwaitingPayment || o.PendingUntil == 0 || o.UnderWay():
+	case o.Owed() < o.Amount:
+		s.Entity.CancelTimer(lastCall)
+		s.Entity.SetTimer(payWithin, r.PayWithin)
+	default:
+		s.Entity.SetTimer(payWithin, 0)
+	}
 }
 
 func cancelExpiry(s *step) {

@@ -2,7 +2,7 @@ package order
 
 import "github.com/onceflow/onceflow/idgen"
 
-// The types of notifications, besides PaymentFailed and PaymentRefunded.
+// The types of notifications, besides those that are named like their event.
 const (
 	OrderConfirmed  = "order.confirmed"
 	OrderPaid       = "order.paid"
@@ -22,6 +22,7 @@ const (
 	ReasonCancelled     = "order_cancelled"
 	ReasonExpired       = "order_expired"
 	ReasonNoOrder       = "order_never_came"
+	ReasonDisputeWon    = "dispute_won" // it was due earlier, and withheld
 )
 
 // Notification is something that happened to an order. Its tags are for readers.
@@ -33,12 +34,14 @@ type Notification struct {
 	Seq     int64    `json:"seq"`
 	Cause   string   `json:"cause"`
 
-	PaymentID string `json:"payment_id"`
-	RefundID  string `json:"refund_id"`
-	Amount    int64  `json:"amount"`
-	Currency  string `json:"currency"` // set if and only if there is an amount
-	Reason    string `json:"reason"`
-	Link      string `json:"link"`
+	PaymentID   string `json:"payment_id"`
+	RefundID    string `json:"refund_id"`
+	AmendmentID string `json:"amendment_id"`
+	DisputeID   string `json:"dispute_id"`
+	Amount      int64  `json:"amount"`
+	Currency    string `json:"currency"` // set if and only if there is an amount
+	Reason      string `json:"reason"`
+	Link        string `json:"link"`
 }
 
 func (n *Notification) appendJSON(b []byte) []byte {
@@ -50,6 +53,8 @@ func (n *Notification) appendJSON(b []byte) []byte {
 	b = appendText(b, `,"cause":`, n.Cause)
 	b = appendIfSet(b, `,"payment_id":`, n.PaymentID)
 	b = appendIfSet(b, `,"refund_id":`, n.RefundID)
+	b = appendIfSet(b, `,"amendment_id":`, n.AmendmentID)
+	b = appendIfSet(b, `,"dispute_id":`, n.DisputeID)
 	if n.Currency != "" {
 		b = appendText(appendNumber(b, `,"amount":`, n.Amount), `,"currency":`, n.Currency)
 	}

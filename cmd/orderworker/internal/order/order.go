@@ -26,32 +26,54 @@ type Order struct {
 	Seq      int64 // of the last notification
 	Shipped  bool
 	Payments []Payment
-	Refunds  []Refund
+	Refunds  []Refund // that have succeeded
+
+	Uncounted []Refund // pending, failed, reversed or completed
+	Disputes  []Dispute
+	// PendingUntil is the Unix time in milliseconds until which payments under way may put
+	// off the expiry. It is zero until they first do.
+	PendingUntil int64
 
 	newer string // encoded fields that this code does not know
 }
 
-// Payment is a payment that has succeeded or failed.
+// Payment is a payment that has succeeded, is pending, was released, or else has failed.
 type Payment struct {
 	ID        string
 	Succeeded bool
+	Pending   bool
+	Released  bool
 	Amount    int64
 	Currency  string
-	// Accepted is the part of Amount that the order was owed when it came.
+	// Accepted is the part of Amount that the order was owed when it came, or since an amendment.
 	Accepted int64
-	// Kept is the part of Accepted that is neither refunded nor requested back.
+	// Kept is the part of Accepted that is neither refunded, requested back nor withheld.
 	Kept int64
 	// Requested is the sum of the refund.requested notifications for it.
 	Requested int64
 	Refunded  int64
+	// Withheld would have been requested back, had the payer not claimed it in a dispute.
+	Withheld int64
+	// Reversed is the part of Refunded that came back to the shop, and is yet to be sent again.
+	Reversed int64
 
 	newer string
 }
 
-// Refund is money that went back to the payer.
+// Refund is money that went back to the payer, or was meant to.
 type Refund struct {
 	ID, PaymentID string
 	Amount        int64
+	Status        string // of an uncounted one: the type of its last event
+
+	newer string
+}
+
+// Dispute is money that the payer has claimed back through the provider or a bank.
+type Dispute struct {
+	ID, PaymentID string
+	Amount        int64
+	Status        string // DisputeOpened, DisputeLost or DisputeWon; empty while it waits for its payment
 
 	newer string
 }
@@ -74,16 +96,33 @@ func (o *Order) payment(id string) *Payment {
 	return nil
 }
 
-// receive records a payment that has succeeded, with nothing accepted yet.
-func (o *Order) receive(e Event) *Payment {
-	p := o.payment(e.PaymentID)
-	if p == nil {
-		o.Payments = append(o.Payments, Payment{ID: e.PaymentID})
-		p = &o.Payments[len(o.Payments)-1]
+// record returns a payment, which it adds if the order has no record of it.
+func (o *Order) record(id string) *Payment {
+	if p := o.payment(id); p != nil {
+		return p
 	}
-	p.Succeeded, p.Amount, p.Currency = true, e.Amount, e.Currency
-	return p
+	o.Payments = append(o.Payments, Payment{ID: id})
+	return &o.Payments[len(o.Payments)-1]
 }
+
+// UnderWay reports whether a payment is pending.
+func (o *Order) UnderWay() bool {
+	return slices.ContainsFunc(o.Payments, func(p Payment) bool { return p.Pending })
+}
+
+// Disputed is what is left of a payment, as far as open and lost disputes claim it.
+func (o *Order) Disputed(p *Payment) (sum int64) {
+	for _, d := range o.Disputes {
+		if d.PaymentID == p.ID && d.Status != DisputeWon {
+			sum += min(d.Amount, p.left()-sum)
+		}
+	}
+	return sum
+}
+
+// Contested is the part of p.Kept that disputes claim. Like a refund, a dispute counts
+// first against what the order has given up.
+func (o *Order) Contested(p *Payment) int64 { return max(o.Disputed(p)-(p.left()-p.Kept), 0) }
 
 // left is what can still be refunded.
 func (p *Payment) left() int64 { return p.Amount - p.Refunded }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// MaxIdentifier is the longest id, order id, payment id or refund id, in bytes.
+	// MaxIdentifier is the longest id of an event, an order, a payment or anything else, in bytes.
 	MaxIdentifier = 256
 	maxDepth      = 256
 )
@@ -32,10 +32,15 @@ const (
 	fieldRefundID
 	fieldAmount
 	fieldCurrency
+	fieldAmendmentID
+	fieldCaptureID
+	fieldDisputeID
 	fieldCount
 )
 
-var fieldNames = [fieldCount]string{"id", "type", "order_id", "payment_id", "refund_id", "amount", "currency"}
+var fieldNames = [fieldCount]string{
+	"id", "type", "order_id", "payment_id", "refund_id", "amount", "currency", "amendment_id", "capture_id", "dispute_id",
+}
 
 // parser reads one event. It first notes where each known field's value lies, since
 // only the type, which may come last, says which of them count.
@@ -72,6 +77,9 @@ func ParseEvent(data []byte) (Event, error) {
 	}
 	if s.refund {
 		e.RefundID = p.identifier(fieldRefundID)
+	}
+	if s.own != 0 {
+		e.OwnID = p.identifier(s.own)
 	}
 	if s.amount {
 		e.Amount = p.amount()

@@ -89,7 +89,7 @@ func TestBadEventsNameTheFieldAndTheCause(t *testing.T) {
 		orderID(`"` + strings.Repeat("é", 129) + `"`): "field order_id is too long",
 		orderID(strings.Repeat("9", 257)):             "field order_id is too long",
 	} {
-		if _, err := ParseEvent([]byte(text)); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 300 {
+		if _, err := ParseEvent([]byte(text)); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 400 {
 			t.Errorf("%.100s: got %v, want %q", text, err, want)
 		}
 	}
@@ -104,6 +104,9 @@ func anyEvent(t *rapid.T) Event {
 	}
 	if s.refund {
 		e.RefundID = text.Draw(t, "refund")
+	}
+	if s.own != 0 {
+		e.OwnID = text.Draw(t, "own")
 	}
 	if s.amount {
 		e.Amount = rapid.Int64Min(0).Draw(t, "amount")

@@ -2,6 +2,7 @@ package order_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/big"
 	"strings"
@@ -111,6 +112,48 @@ func TestAnyEventsKeepTheMoneyRule(t *testing.T) {
 		play(k, steps)
 		if err := moneyRule(k, on(k.Store()), steps); err != nil {
 			t.Fatalf("%v\n%s", err, told(streams(k, steps)))
+		}
+	})
+}
+
+// With amendments, disputes and further captures, the audit has only bounds. The order's
+// own record must add up too.
+func TestAPaymentsWholeLifeKeepsTheMoneyRule(t *testing.T) {
+	build, on := forKit(t, order.Config{})
+	amounts := rapid.SampledFrom([]string{"0", "1", "40", "50", "60", "100", "150"})
+	rapid.Check(t, func(t *rapid.T) {
+		words := []string{"order 100", "pay a " + amounts.Draw(t, "a")}
+		maybe := func(amount string, steps ...string) {
+			for _, step := range steps {
+				for range rapid.SampledFrom([]int{0, 0, 1, 1, 2}).Draw(t, step) {
+					words = append(words, step+" "+amount)
+				}
+			}
+		}
+		for _, steps := range [][]string{
+			{"pay b"}, {"more c a"}, {"amend x"}, {"amend y"}, {"refund s b"}, {"dispute.lost e a"},
+			{"refund r a", "refund.pending r a", "refund.failed r a", "refund.reversed r a", "refund.completed t a"},
+			{"dispute.opened d a", "dispute.lost d a", "dispute.won d a"},
+		} {
+			maybe(amounts.Draw(t, "amount"), steps...)
+		}
+		maybe("", "pend a", "pend z", "fail a", "release z", "ship", "cancel", "wait 20m")
+		steps := script(strings.Join(rapid.Permutation(words).Draw(t, "steps"), ","))
+		k := consumertest.New(t, build)
+		play(k, steps)
+		k.Advance(2 * order.DefaultPendingFor)
+		s := streams(k, steps)
+		o, err := on(k.Store()).ByID(t.Context(), orderID)
+		if err := errors.Join(err, traffic.Audit(s, true).Err()); err != nil {
+			t.Fatalf("%v\n%s", err, told(s))
+		}
+		for _, p := range o.Data.Payments {
+			if min(p.Kept, p.Withheld, p.Reversed) < 0 || p.Kept > p.Accepted || p.Withheld > o.Data.Disputed(&p) || o.Data.Owed() < 0 {
+				t.Fatalf("the record does not add up: %+v\n%s", o.Data, told(s))
+			}
+		}
+		if o.State == order.StateAwaitingPayment || len(o.Parked) > 0 {
+			t.Fatalf("after every deadline the order is %s, with %v parked", o.State, o.Parked)
 		}
 	})
 }

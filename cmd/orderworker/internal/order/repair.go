@@ -22,6 +22,7 @@ func (r *rules) onRepair(ctx context.Context, s *step) error {
 		}
 	}
 	if s.To == StateAwaitingPayment {
+		s.Entity.Data.PendingUntil = 0
 		s.Entity.SetTimer(payWithin, r.PayWithin)
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/onceflow/onceflow/fsm"
 )
@@ -26,23 +27,46 @@ func (r *rules) table() []fsm.Transition[Event, Order] {
 	confirmed := in(unpaid, paid, shipped, delivered, cancelled, expired, refunded)
 	always := append(in(unknown), confirmed...)
 
-	return []fsm.Transition[Event, Order]{
+	type rows = []fsm.Transition[Event, Order]
+
+	money := func(event string) rows {
+		return rows{
+			{Event: event, From: confirmed, If: isOtherCurrency, Do: r.refuse(ReasonOtherCurrency)},
+			{Event: event, From: in(unpaid), If: paysTheRest, To: paid, Do: r.accept},
+			{Event: event, From: in(unpaid), Do: r.accept},
+			{Event: event, From: in(paid, shipped, delivered), If: wasMarkedPaid, Do: r.accept},
+			{Event: event, From: in(paid, shipped, delivered, refunded), Do: r.refuse(ReasonAlreadyPaid)},
+			{Event: event, From: in(cancelled), Do: r.refuse(ReasonCancelled)},
+			{Event: event, From: in(expired), Do: r.refuse(ReasonExpired)},
+		}
+	}
+
+	return slices.Concat(rows{
 		{Event: Created, From: in(unknown), If: isFree, To: paid, Do: r.confirm},
 		{Event: Created, From: in(unknown), To: unpaid, Do: r.confirm},
-
-		{Event: PaymentSucceeded, From: confirmed, If: isOtherCurrency, Do: r.refuse(ReasonOtherCurrency)},
-		{Event: PaymentSucceeded, From: in(unpaid), If: paysTheRest, To: paid, Do: r.accept},
-		{Event: PaymentSucceeded, From: in(unpaid), Do: r.accept},
-		{Event: PaymentSucceeded, From: in(paid, shipped, delivered), If: wasMarkedPaid, Do: r.accept},
-		{Event: PaymentSucceeded, From: in(paid, shipped, delivered, refunded), Do: r.refuse(ReasonAlreadyPaid)},
-		{Event: PaymentSucceeded, From: in(cancelled), Do: r.refuse(ReasonCancelled)},
-		{Event: PaymentSucceeded, From: in(expired), Do: r.refuse(ReasonExpired)},
-
+	}, money(PaymentSucceeded), money(PaymentIncreased), rows{
 		{Event: PaymentFailed, From: always, If: hasSucceeded, Ignore: true},
 		{Event: PaymentFailed, From: confirmed, Do: r.fail},
 
+		{Event: PaymentPending, From: always, If: isRecorded, Ignore: true},
+		{Event: PaymentPending, From: confirmed, Do: r.await},
+		{Event: PaymentReleased, From: confirmed, Do: r.release},
+
 		{Event: PaymentRefunded, From: in(paid, shipped, delivered), If: returnsTheLast, To: refunded, Do: r.refund},
 		{Event: PaymentRefunded, From: always, If: hasSucceeded, Do: r.refund},
+
+		{Event: RefundFailed, From: always, If: hasSucceeded, Do: r.noteRefund},
+		{Event: RefundPending, From: always, If: hasSucceeded, Do: r.noteRefund},
+		{Event: RefundReversed, From: always, If: wasRefunded, Do: r.noteRefund},
+		{Event: RefundCompleted, From: always, If: wasReversed, Do: r.noteRefund},
+
+		{Event: DisputeOpened, From: always, If: hasSucceeded, Do: r.dispute},
+		{Event: DisputeLost, From: always, If: hasSucceeded, Do: r.dispute},
+		{Event: DisputeWon, From: always, If: hasSucceeded, Do: r.dispute},
+
+		{Event: Amended, From: in(unpaid), If: isCovered, To: paid, Do: r.amend},
+		{Event: Amended, From: in(unpaid, paid, shipped, delivered, refunded), Do: r.amend},
+		{Event: Amended, From: in(cancelled, expired), Ignore: true},
 
 		{Event: Shipped, From: in(paid), To: shipped, Do: r.ship},
 		{Event: Shipped, From: in(refunded), Do: r.ship},
@@ -53,16 +77,19 @@ func (r *rules) table() []fsm.Transition[Event, Order] {
 		{Event: Cancelled, From: in(unpaid, paid), To: cancelled, Do: r.end(OrderCancelled, ReasonCancelled)},
 		{Event: Cancelled, From: in(expired, refunded), Ignore: true},
 
+		{Event: payWithin, From: in(unpaid), If: awaitsPayment, Timer: true, Do: r.postpone},
 		{Event: payWithin, From: in(unpaid), To: expired, Timer: true, Do: r.end(OrderExpired, ReasonExpired)},
-	}
+	})
 }
 
 // onConflict resolves an event that can never apply. Returning an error makes it a
 // dead letter.
 func (r *rules) onConflict(ctx context.Context, s *step, conflict error) error {
 	switch overdue := errors.Is(conflict, fsm.ErrOverdue); {
-	case overdue && s.Event == PaymentSucceeded:
+	case overdue && (s.Event == PaymentSucceeded || s.Event == PaymentIncreased):
 		return r.refuse(ReasonNoOrder)(ctx, s)
+	case overdue && (s.Event == PaymentPending || s.Event == PaymentReleased || s.Event == RefundPending):
+		return nil // no money has moved, and its outcome is an event of its own
 	case overdue && s.Event == Delivered && s.From == StateRefunded:
 		return r.deliver(ctx, s) // it waited only so that shipping would be notified first
 	case overdue, errors.Is(conflict, fsm.ErrFactChanged):
@@ -80,6 +107,18 @@ func isFree(s *step) bool          { return s.Msg.Data.Amount == 0 }
 func isOtherCurrency(s *step) bool { return s.Msg.Data.Currency != s.Entity.Data.Currency }
 func paysTheRest(s *step) bool     { return s.Msg.Data.Amount >= s.Entity.Data.Owed() }
 func hasShipped(s *step) bool      { return s.Entity.Data.Shipped }
+func isRecorded(s *step) bool      { return s.Entity.Data.payment(s.Msg.Data.PaymentID) != nil }
+func isCovered(s *step) bool       { return s.Msg.Data.Amount <= s.Entity.Data.Amount-s.Entity.Data.Owed() }
+
+func wasRefunded(s *step) bool {
+	p := s.Entity.Data.payment(s.Msg.Data.PaymentID)
+	return hasSucceeded(s) && s.Msg.Data.Amount <= p.Refunded-p.Reversed
+}
+
+func wasReversed(s *step) bool {
+	p := s.Entity.Data.payment(s.Msg.Data.PaymentID)
+	return hasSucceeded(s) && s.Msg.Data.Amount <= p.Reversed
+}
 
 func hasSucceeded(s *step) bool {
 	p := s.Entity.Data.payment(s.Msg.Data.PaymentID)

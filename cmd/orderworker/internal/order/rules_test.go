@@ -3,6 +3,7 @@ package order_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,6 +68,61 @@ func TestRules(t *testing.T) {
 		{"order 9, ship, cancel, deliver", "cancelled", "confirmed, cancelled, DEAD e2, DEAD e4"},
 		{"order 9, deliver, wait 30m, ship", "expired", "confirmed, expired, DEAD e2, DEAD e4"},
 
+		// Payments under way.
+		{"order 9, pend a, wait 700h, pay a 9, wait 900h", "paid", "confirmed, payment.pending, paid"},
+		{"order 9, pend a, wait 720h", "awaiting_payment", "confirmed, payment.pending"},
+		{"order 9, pend a, wait 700h, pend b, fail a, wait 21h", "expired", "confirmed, payment.pending, payment.pending, failed a, expired"},
+		{"order 9, pend a, pend b, wait 1h, fail a, wait 1h", "awaiting_payment", "confirmed, payment.pending, payment.pending, failed a"},
+		{"order 9, pend a, wait 1h, fail a, wait 0s", "expired", "confirmed, payment.pending, failed a, expired"},
+		{"order 9, pend a, fail a, wait 29m", "awaiting_payment", "confirmed, payment.pending, failed a"},
+		{"order 9, fail a, pend a, release b, pend b, wait 30m", "expired", "confirmed, failed a, expired"},
+		{"order 9, pend a, wait 1h, release a, wait 0s", "expired", "confirmed, payment.pending, expired"},
+		{"order 9, pend a, wait 1h, pay a 4, fail b, wait 29m, amend x 4", "paid", "confirmed, payment.pending, failed b, amended, paid"},
+		{"order 9, pend a, wait 1h, pay a 4, wait 30m", "expired", "confirmed, payment.pending, expired, request a 4 order_expired"},
+		{"order 9, pend a, cancel, pay a 9", "cancelled", "confirmed, payment.pending, cancelled, request a 9 order_cancelled"},
+		{"pend a, release b, wait 72h", "awaiting_order", ""},
+
+		// Further captures.
+		{"order 9, pay a 4, more c a 7, refund r a 11", "refunded", "confirmed, paid, request a 2 overpaid, refund r a 11, refunded"},
+		{"order 9, more c a 5, more c a 5, pay a 4", "paid", "confirmed, paid"},
+		{"more c a 5, wait 72h", "awaiting_order", "request a 5 order_never_came"},
+
+		// Amendments.
+		{"order 100, pay a 60, ship, amend x 60, wait 1h", "shipped", "confirmed, amended, paid, shipped"},
+		{"ship, amend x 60, amend x 60, pay a 60, order 100", "shipped", "confirmed, amended, paid, shipped"},
+		{"order 100, amend x 0", "paid", "confirmed, amended, paid"},
+		{"order 100, pay a 60, amend x 120, pay b 40", "awaiting_payment", "confirmed, amended"},
+		{"order 100, pay a 60, amend x 50", "paid", "confirmed, amended, paid, request a 10 overpaid"},
+		{"order 100, pay a 70, pay b 30, ship, amend x 60", "shipped", "confirmed, paid, shipped, amended, request b 30 overpaid, request a 10 overpaid"},
+		{"order 100, pay a 50, pay b 50, refund r a 40, amend x 60", "paid", "confirmed, paid, refund r a 40, amended"},
+		{"order 100, pay a 50, pay b 50, dispute.lost d a 40, amend x 50", "paid", "confirmed, paid, dispute.opened, dispute.lost, amended, request b 10 overpaid"},
+		{"order 100, pay a 100, amend x 60, cancel", "cancelled", "confirmed, paid, amended, request a 40 overpaid, cancelled, request a 60 order_cancelled"},
+		{"order 100, pay a 100, amend x 101", "paid", "confirmed, paid, DEAD e3"},
+		{"order 100, amend x 90, amend x 80", "awaiting_payment", "confirmed, amended, DEAD e3"},
+		{"order 100, cancel, amend x 0", "cancelled", "confirmed, cancelled"},
+
+		// Disputes.
+		{"order 9, pay a 9, dispute.opened d a 9, dispute.lost d a 9, cancel", "cancelled", "confirmed, paid, dispute.opened, dispute.lost, cancelled"},
+		{"cancel, dispute.lost d a 4, pay a 9, order 9, dispute.opened d a 4", "cancelled", "confirmed, paid, dispute.opened, dispute.lost, cancelled, request a 5 order_cancelled"},
+		{"order 9, pay a 9, dispute.won d a 9, dispute.lost d a 9, cancel", "cancelled", "confirmed, paid, dispute.opened, dispute.won, cancelled, request a 9 order_cancelled"},
+		{"order 9, pay a 9, dispute.opened d a 9, cancel, dispute.won d a 9", "cancelled", "confirmed, paid, dispute.opened, cancelled, dispute.won, request a 9 dispute_won"},
+		{"order 9, pay a 9, dispute.opened d a 9, cancel, refund r a 9, dispute.won d a 9", "cancelled", "confirmed, paid, dispute.opened, cancelled, refund r a 9, dispute.won"},
+		{
+			"order 100, pay a 150, dispute.lost d a 50, cancel", "cancelled",
+			"confirmed, paid, request a 50 overpaid, dispute.opened, dispute.lost, cancelled, request a 100 order_cancelled",
+		},
+		{"order 9, pay a 9, dispute.lost d a max, dispute.lost e a max, cancel", "cancelled", "confirmed, paid, dispute.opened, dispute.lost, dispute.opened, dispute.lost, cancelled"},
+		{"order 9, cancel, dispute.lost d a 4, pay a 9", "cancelled", "confirmed, cancelled, request a 5 order_cancelled, dispute.opened, dispute.lost"},
+		{"pay a 9, wait 1h, dispute.lost d a 9, wait 71h", "awaiting_order", "dispute.opened, dispute.lost"},
+		{"order 9, cancel, dispute.won d a 9, dispute.opened d a 9, pay a 9", "cancelled", "confirmed, cancelled, dispute.opened, dispute.won, request a 9 dispute_won"},
+
+		// Refunds that do not count.
+		{"order 9, pay a 9, refund.pending r a 9, refund.failed r a 9, cancel", "cancelled", "confirmed, paid, refund.pending, refund.failed, cancelled, request a 9 order_cancelled"},
+		{"order 9, pay a 9, refund.failed r a 9, refund.pending r a 9, refund r a 9", "refunded", "confirmed, paid, refund.failed, refund r a 9, refunded"},
+		{"order 9, pay a 9, refund r a 4, refund.failed r a 4, refund.pending r a 4", "paid", "confirmed, paid, refund r a 4"},
+		{"order 9, pay a 9, refund.completed s a 4, refund.reversed r a 4, refund r a 4", "paid", "confirmed, paid, refund r a 4, refund.reversed, refund.completed"},
+		{"order 9, pay a 9, refund.reversed r a 4, refund.pending s b 1, wait 72h", "paid", "confirmed, paid, DEAD e3"},
+
 		// Early events.
 		{"deliver, ship, refund r a 1, pay a 9", "awaiting_order", ""},
 		{"deliver, ship, refund r a 1, pay a 9, order 9", "delivered", "confirmed, paid, refund r a 1, shipped, delivered"},
@@ -126,6 +182,35 @@ func TestNotificationsAsReadersGetThem(t *testing.T) {
 		if want := fmt.Sprintf(`{"id":"%s","type":%s,"link":"https://shop.example/r/%s"}`, list[i].ID, middle, list[0].Ref); string(msg.Data) != want {
 			t.Errorf("\n got %s\nwant %s", msg.Data, want)
 		}
+	}
+}
+
+func TestNotificationsOfAPaymentsLife(t *testing.T) {
+	build, _ := forKit(t, order.Config{})
+	k := consumertest.New(t, build)
+	play(k, script("order 9, pend a, amend x 8, pay a 8, refund.pending r a 1, dispute.opened d a 2"))
+	var got []string
+	for _, msg := range k.Emits()[1:] {
+		_, rest, _ := strings.Cut(string(msg.Data), `"cause":`)
+		got = append(got, msg.Subject+" "+rest)
+	}
+	if want := []string{
+		`notifications.payment.pending "e2","payment_id":"a"}`,
+		`notifications.order.amended "e3","amendment_id":"x","amount":8,"currency":"EUR"}`,
+		`notifications.order.paid "e4"}`,
+		`notifications.refund.pending "e5","payment_id":"a","refund_id":"r","amount":1,"currency":"EUR"}`,
+		`notifications.dispute.opened "e6","payment_id":"a","dispute_id":"d","amount":2,"currency":"EUR"}`,
+	}; !slices.Equal(got, want) {
+		t.Errorf("got\n%s", strings.Join(got, "\n"))
+	}
+}
+
+func TestEventsThatDoNotFitTheirPayment(t *testing.T) {
+	build, _ := forKit(t, order.Config{})
+	k := consumertest.New(t, build)
+	play(k, script("order max, pay a 1, pay b 1, more c a max, more d a 1 USD, dispute.opened x a 1, dispute.won x b 1"))
+	if got := told(streams(k, nil)); got != "confirmed, dispute.opened, DEAD e4, DEAD e5, DEAD e7" {
+		t.Error(got)
 	}
 }
 

@@ -29,6 +29,8 @@ func forKit(t *testing.T, cfg order.Config) (consumertest.Constructor, func(*ide
 //
 //	order AMOUNT   pay ID AMOUNT [CURRENCY]   fail ID   refund ID PAYMENT AMOUNT
 //	ship   deliver   cancel   wait DURATION
+//	amend ID AMOUNT   pend ID   release ID   more ID PAYMENT AMOUNT
+//	refund.STAGE ID PAYMENT AMOUNT   dispute.STAGE ID PAYMENT AMOUNT
 func script(text string) (steps []any) {
 	amount := func(word string) int64 {
 		n, err := strconv.ParseInt(strings.Replace(word, "max", "9223372036854775807", 1), 10, 64)
@@ -48,6 +50,18 @@ func script(text string) (steps []any) {
 			e.Type, e.PaymentID = order.PaymentFailed, w[1]
 		case "refund":
 			e.Type, e.RefundID, e.PaymentID, e.Amount = order.PaymentRefunded, w[1], w[2], amount(w[3])
+		case "amend":
+			e.Type, e.OwnID, e.Amount = order.Amended, w[1], amount(w[2])
+		case "pend":
+			e.Type, e.PaymentID = order.PaymentPending, w[1]
+		case "release":
+			e.Type, e.PaymentID = order.PaymentReleased, w[1]
+		case "more":
+			e.Type, e.OwnID, e.PaymentID, e.Amount, e.Currency = order.PaymentIncreased, w[1], w[2], amount(w[3]), w[4]
+		case order.RefundPending, order.RefundFailed, order.RefundReversed, order.RefundCompleted:
+			e.Type, e.RefundID, e.PaymentID, e.Amount = w[0], w[1], w[2], amount(w[3])
+		case order.DisputeOpened, order.DisputeLost, order.DisputeWon:
+			e.Type, e.OwnID, e.PaymentID, e.Amount = w[0], w[1], w[2], amount(w[3])
 		case "wait":
 			d, err := time.ParseDuration(w[1])
 			if err != nil {

@@ -19,8 +19,9 @@ import (
 
 // The defaults of Config.
 const (
-	DefaultPayWithin = 30 * time.Minute
-	DefaultParkFor   = 72 * time.Hour
+	DefaultPayWithin  = 30 * time.Minute
+	DefaultParkFor    = 72 * time.Hour
+	DefaultPendingFor = 30 * 24 * time.Hour // as long as a card's authorisation can last
 )
 
 // Config configures the application. The zero value is ready to use.
@@ -28,6 +29,8 @@ type Config struct {
 	Namespace Namespace
 	// PayWithin is how long after its confirmation an unpaid order expires.
 	PayWithin time.Duration
+	// PendingFor is how much longer an order waits while a payment is under way.
+	PendingFor time.Duration
 	// ParkFor is how long an early event waits for its turn.
 	ParkFor time.Duration
 	// PublicURL, if set, gives each notification a link: PublicURL + "/r/" + ref.
@@ -49,6 +52,7 @@ type rules struct {
 
 func newRules(cfg Config, storeSecret func(context.Context) ([]byte, error)) (*rules, error) {
 	cfg.PayWithin, cfg.ParkFor = cmp.Or(cfg.PayWithin, DefaultPayWithin), cmp.Or(cfg.ParkFor, DefaultParkFor)
+	cfg.PendingFor = cmp.Or(cfg.PendingFor, DefaultPendingFor)
 	cfg.PublicURL = strings.TrimRight(cfg.PublicURL, "/")
 	err := cfg.check()
 	if err != nil {
@@ -68,8 +72,8 @@ func newRules(cfg Config, storeSecret func(context.Context) ([]byte, error)) (*r
 }
 
 func (c Config) check() error {
-	if c.PayWithin < 0 || c.ParkFor < 0 {
-		return fmt.Errorf("PayWithin %v and ParkFor %v must not be negative", c.PayWithin, c.ParkFor)
+	if c.PayWithin < 0 || c.PendingFor < 0 || c.ParkFor < 0 {
+		return fmt.Errorf("PayWithin %v, PendingFor %v and ParkFor %v must not be negative", c.PayWithin, c.PendingFor, c.ParkFor)
 	}
 	if c.PublicURL != "" {
 		u, err := url.Parse(c.PublicURL)
@@ -94,6 +98,7 @@ func (r *rules) handle(ctx context.Context, m *consumer.Msg[Event], e *consumer.
 	case m.Timer == lastCall:
 		m.Timer = payWithin
 	}
+	e.Data.noteEarlyDispute(&m.Data)
 	if err = r.machine.Handle(ctx, m, e); err == nil {
 		setAttributes(m, e)
 	}
@@ -145,6 +150,13 @@ func Open(ctx context.Context, store *idem.Store, cfg Config) (*Service, error) 
 func (s *Service) Consumer(js jetstream.JetStream, cfg consumer.Config) (*consumer.Consumer, error) {
 	return consumer.NewKeyed(js, s.store, s.rules.consumerConfig(cfg), orderID, s.rules.handle, eventOptions...)
 }
+
+// Config returns the configuration, with its defaults filled in.
+func (s *Service) Config() Config { return s.rules.Config }
+
+// On returns the application with the same references on another store, such as
+// consumertest's, which cannot keep a secret.
+func (s *Service) On(store *idem.Store) *Service { return &Service{rules: s.rules, store: store} }
 
 // Snapshot is an order as it was last committed.
 type Snapshot struct {

@@ -82,3 +82,25 @@ func TestAnOrderThatWasMarkedPaidShowsNoShortfall(t *testing.T) {
 		t.Error(page)
 	}
 }
+
+func TestThePageFollowsAPaymentsLife(t *testing.T) {
+	lost := []order.Dispute{{PaymentID: "p", Amount: 4, Status: order.DisputeLost}}
+	for _, c := range []struct {
+		state    string
+		payment  order.Payment
+		disputes []order.Dispute
+		want     string // the heading, what is to be refunded and what was
+	}{
+		{order.StateAwaitingPayment, order.Payment{Pending: true}, nil, "Payment under way 0 0"},
+		{order.StateCancelled, order.Payment{Amount: 9, Requested: 5, Withheld: 4}, lost, "Cancelled 5 0"},
+		{order.StatePaid, order.Payment{Amount: 9, Accepted: 9, Kept: 9}, lost, "Paid 0 0"},
+		{order.StateRefunded, order.Payment{Amount: 9, Refunded: 9, Reversed: 3}, nil, "Refund delayed 3 6"},
+	} {
+		o := new(order.Snapshot)
+		c.payment.ID, c.payment.Currency = "p", "EUR"
+		o.State, o.Data = c.state, order.Order{Amount: 9, Currency: "EUR", Payments: []order.Payment{c.payment}, Disputes: c.disputes}
+		if v := viewOf(o); fmt.Sprint(v.Title, " ", v.ToRefund, v.Refunded) != c.want {
+			t.Errorf("the page has %q and %+v, want %q", v.Title, v.status, c.want)
+		}
+	}
+}

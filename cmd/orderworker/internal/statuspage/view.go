@@ -64,7 +64,11 @@ var headings = map[string]view{
 	order.StateRefunded:        {Title: "Refunded", Text: "Your money has been sent back."},
 }
 
-var partlyPaid = view{Title: "Partly paid", Text: "Your order goes ahead once the rest is paid. If you have just paid it, it can take a moment to show here."}
+var (
+	partlyPaid     = view{Title: "Partly paid", Text: "Your order goes ahead once the rest is paid. If you have just paid it, it can take a moment to show here."}
+	underWay       = view{Title: "Payment under way", Text: "Your payment has begun, and can take some days to complete. Please do not pay it again."}
+	refundReturned = view{Title: "Refund delayed", Text: "A refund did not reach you, and has to be sent again."}
+)
 
 var labels = map[string]string{
 	order.OrderConfirmed:  "Order confirmed",
@@ -77,6 +81,15 @@ var labels = map[string]string{
 	order.PaymentFailed:   "A payment did not go through",
 	order.PaymentRefunded: "Refund sent",
 	order.RefundRequested: "Refund requested",
+	order.Amended:         "Total changed",
+	order.PaymentPending:  "Payment begun",
+	order.RefundPending:   "Refund begun",
+	order.RefundFailed:    "A refund did not go through",
+	order.RefundReversed:  "A refund did not go through",
+	order.RefundCompleted: "Refund sent",
+	order.DisputeOpened:   "Payment disputed",
+	order.DisputeLost:     "Dispute closed: the money went back to you",
+	order.DisputeWon:      "Dispute closed: the payment stands",
 }
 
 func viewOf(o *order.Snapshot) view {
@@ -86,6 +99,13 @@ func viewOf(o *order.Snapshot) view {
 	case order.StateAwaitingPayment:
 		if due = o.Data.Owed(); due < o.Data.Amount {
 			v = partlyPaid
+		}
+		if o.Data.UnderWay() {
+			v = underWay
+		}
+	case order.StateRefunded:
+		if slices.ContainsFunc(o.Data.Payments, func(p order.Payment) bool { return p.Reversed > 0 }) {
+			v = refundReturned
 		}
 	case order.StatePaid, order.StateShipped, order.StateDelivered:
 		markedPaid = o.Data.Owed() > 0
@@ -97,8 +117,8 @@ func viewOf(o *order.Snapshot) view {
 	for _, p := range o.Data.Payments {
 		if p.Currency == v.Currency {
 			add(&v.Received, p.Amount)
-			add(&v.ToRefund, p.Amount-p.Refunded-p.Kept)
-			add(&v.Refunded, p.Refunded)
+			add(&v.ToRefund, max(p.Amount-p.Refunded-p.Kept-o.Data.Disputed(&p), 0)+p.Reversed)
+			add(&v.Refunded, p.Refunded-p.Reversed)
 		}
 	}
 	for _, record := range o.History {
@@ -118,24 +138,11 @@ func add(sum *int64, amount int64) { *sum += min(amount, math.MaxInt64-*sum) }
 
 // money writes minor units as people do: 1,234.50 EUR.
 func money(amount int64, currency string) string {
-	decimals := decimalsOf(currency)
+	decimals := order.Decimals(currency)
 	digits := fmt.Sprintf("%0*d", decimals+1, amount)
 	whole, fraction := digits[:len(digits)-decimals], digits[len(digits)-decimals:]
 	for i := len(whole) - 3; i > 0; i -= 3 {
 		whole = whole[:i] + "," + whole[i:]
 	}
 	return strings.TrimSuffix(whole+"."+fraction, ".") + " " + currency
-}
-
-// decimalsOf follows ISO 4217's minor units. Locale data would not do: it gives the
-// digits in everyday use, which for IDR or IQD are fewer.
-func decimalsOf(currency string) int {
-	among := func(codes string) bool { return slices.Contains(strings.Fields(codes), currency) }
-	switch {
-	case among("BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF"):
-		return 0
-	case among("BHD IQD JOD KWD LYD OMR TND"):
-		return 3
-	}
-	return 2
 }

@@ -93,7 +93,11 @@ func Audit(s *Streams, expiring bool) Report {
 		}
 		a.checkEvents()
 		a.checkCauses()
-		a.checkMoney(expiring)
+		if story.revised() {
+			a.checkRevisedMoney()
+		} else {
+			a.checkMoney(expiring)
+		}
 	}
 	return r
 }
@@ -125,21 +129,19 @@ func (a *auditor) has(kind string) bool { return a.notified[thing{kind: kind}].S
 
 // subject is what a notification is about. No two may be about the same.
 func subject(n Notification) thing {
-	switch n.Type {
-	case refundRequested:
+	if n.Type == refundRequested {
 		return thing{n.Type + " " + n.Reason, n.PaymentID}
-	case paymentRefunded:
-		return thing{n.Type, n.RefundID}
 	}
-	return thing{n.Type, n.PaymentID}
+	return thing{n.Type, cmp.Or(n.AmendmentID, n.DisputeID, n.RefundID, n.PaymentID)}
 }
 
 func (a *auditor) checkNumbering() {
 	var last int64
+	revised := a.revised()
 	for _, n := range a.Notifications {
-		_, again := a.notified[subject(n)]
+		first, again := a.notified[subject(n)]
 		switch {
-		case again:
+		case again && (!revised || n.Type != refundRequested || n.Cause == first.Cause):
 			a.doubled("%s", subject(n))
 		case n.Seq == last:
 			a.doubled("seq %d", n.Seq)
@@ -164,19 +166,32 @@ func (a *auditor) checkEvents() {
 			continue
 		}
 		e, fact := arrival.Event, thingOf(arrival.Event)
-		payment, succeeded := a.facts[thing{paymentSucceeded, e.PaymentID}]
+		_, succeeded := a.payment(e.PaymentID)
 		want := fact
 		var waits, ignored, conflicts bool
 		switch e.Type {
 		case orderCreated:
 			want.kind = orderConfirmed
-		case paymentSucceeded:
+		case paymentSucceeded, paymentIncreased:
 			ignored = true // checkMoney looks at it
+		case paymentReleased:
+			ignored = true
+		case paymentPending:
+			ignored = !created || succeeded || a.knows(e.PaymentID, paymentFailed, paymentReleased)
+		case refundPending, refundFailed:
+			waits, ignored = !created || !succeeded, a.knows(e.RefundID, paymentRefunded, refundReversed, refundCompleted) ||
+				e.Type == refundPending && a.knows(e.RefundID, refundFailed)
+		case refundReversed, refundCompleted:
+			waits = !created || !succeeded || e.Amount > a.open(e.Type, e.PaymentID)
+		case disputeOpened, disputeLost, disputeWon:
+			waits, ignored = !created || !succeeded, e.Type == disputeLost && a.knows(e.OwnID, disputeWon)
+		case orderAmended:
+			waits, ignored, conflicts = !created, ended, a.has(orderPaid) && e.Amount > a.price()
 		case paymentFailed:
 			waits, ignored = !created, succeeded
 		case paymentRefunded:
 			waits = !created || !succeeded
-			conflicts = succeeded && e.Amount > payment.Amount-a.refunded(e.PaymentID, math.MaxInt64)
+			conflicts = succeeded && e.Amount > a.leastPart(e.PaymentID)-a.refunded(e.PaymentID, math.MaxInt64)
 		case orderShipped:
 			waits, conflicts = !ended && !a.has(orderPaid), ended
 		case orderDelivered:
@@ -201,7 +216,7 @@ var steps = map[string]struct {
 	notAfter []string
 }{
 	orderConfirmed: {causes: []string{orderCreated}},
-	orderPaid:      {[]string{orderCreated, paymentSucceeded}, orderConfirmed, []string{orderCancelled, orderExpired}},
+	orderPaid:      {[]string{orderCreated, paymentSucceeded, paymentIncreased, orderAmended}, orderConfirmed, []string{orderCancelled, orderExpired}},
 	orderShipped:   {[]string{orderShipped}, orderPaid, []string{orderCancelled}},
 	orderDelivered: {[]string{orderDelivered}, orderShipped, nil},
 	orderCancelled: {[]string{orderCancelled}, orderConfirmed, []string{orderShipped, orderExpired, orderRefunded}},
@@ -224,10 +239,12 @@ func (a *auditor) checkCauses() {
 				a.wrong("%s is out of turn at seq %d", n.Type, n.Seq)
 			}
 		case n.Type == refundRequested:
-			payment, succeeded := a.facts[thing{paymentSucceeded, n.PaymentID}]
+			payment, succeeded := a.payment(n.PaymentID)
 			fits = succeeded && n.Amount > 0 && n.Currency == payment.Currency
 		default:
-			fits = cause.Type == n.Type && cause.PaymentID == n.PaymentID && cause.RefundID == n.RefundID && cause.Amount == n.Amount
+			implied := n.Type == disputeOpened && (cause.Type == disputeLost || cause.Type == disputeWon)
+			fits = (cause.Type == n.Type || implied) && cause.PaymentID == n.PaymentID && cause.RefundID == n.RefundID &&
+				cause.OwnID == cmp.Or(n.AmendmentID, n.DisputeID) && cause.Amount == n.Amount
 		}
 		if !fits {
 			a.wrong("%s does not follow from its cause %q", subject(n), n.Cause)
@@ -308,7 +325,7 @@ func (a *auditor) checkMoney(expiring bool) {
 		a.doubled("money that was owed is requested back")
 	case !paid && owed == 0:
 		a.lost("%s", orderPaid)
-	case !paid && expiring:
+	case !paid && expiring && !a.underWay():
 		a.lost("%s", orderExpired)
 	case paid && received > 0 && unreturned == 0 && !a.has(orderRefunded):
 		a.lost("%s", orderRefunded)

@@ -32,6 +32,18 @@ const (
 	paymentFailed    = "payment.failed"
 	paymentRefunded  = "payment.refunded"
 	refundRequested  = "refund.requested"
+
+	orderAmended     = "order.amended"
+	paymentPending   = "payment.pending"
+	paymentReleased  = "payment.released"
+	paymentIncreased = "payment.increased"
+	refundPending    = "refund.pending"
+	refundFailed     = "refund.failed"
+	refundReversed   = "refund.reversed"
+	refundCompleted  = "refund.completed"
+	disputeOpened    = "dispute.opened"
+	disputeLost      = "dispute.lost"
+	disputeWon       = "dispute.won"
 )
 
 // The reasons for which a refund is requested.
@@ -50,24 +62,27 @@ const maxText, maxDepth = 256, 256
 type Event struct {
 	ID, Type, OrderID   string
 	PaymentID, RefundID string
+	OwnID               string // of an amendment, a capture or a dispute
 	Amount              int64
 	Currency            string // in upper case
 }
 
 // Notification is a message in the stream of notifications.
 type Notification struct {
-	ID        idgen.ID `json:"id"`
-	Type      string   `json:"type"`
-	OrderID   string   `json:"order_id"`
-	Ref       string   `json:"ref"`
-	Seq       int64    `json:"seq"`
-	Cause     string   `json:"cause"`
-	PaymentID string   `json:"payment_id"`
-	RefundID  string   `json:"refund_id"`
-	Amount    int64    `json:"amount"`
-	Currency  string   `json:"currency"`
-	Reason    string   `json:"reason"`
-	Link      string   `json:"link"`
+	ID          idgen.ID `json:"id"`
+	Type        string   `json:"type"`
+	OrderID     string   `json:"order_id"`
+	Ref         string   `json:"ref"`
+	Seq         int64    `json:"seq"`
+	Cause       string   `json:"cause"`
+	PaymentID   string   `json:"payment_id"`
+	RefundID    string   `json:"refund_id"`
+	AmendmentID string   `json:"amendment_id"`
+	DisputeID   string   `json:"dispute_id"`
+	Amount      int64    `json:"amount"`
+	Currency    string   `json:"currency"`
+	Reason      string   `json:"reason"`
+	Link        string   `json:"link"`
 }
 
 // readEvent reports false for a message that has to become a dead letter.
@@ -79,10 +94,16 @@ func readEvent(data []byte) (Event, bool) {
 		e.Amount, e.Currency = o.amount(), strings.ToUpper(o.text("currency"))
 	case paymentSucceeded:
 		e.PaymentID, e.Amount, e.Currency = o.identifier("payment_id"), o.amount(), strings.ToUpper(o.text("currency"))
-	case paymentFailed:
+	case paymentFailed, paymentPending, paymentReleased:
 		e.PaymentID = o.identifier("payment_id")
-	case paymentRefunded:
+	case paymentRefunded, refundPending, refundFailed, refundReversed, refundCompleted:
 		e.PaymentID, e.RefundID, e.Amount = o.identifier("payment_id"), o.identifier("refund_id"), o.amount()
+	case paymentIncreased:
+		e.PaymentID, e.OwnID, e.Amount, e.Currency = o.identifier("payment_id"), o.identifier("capture_id"), o.amount(), strings.ToUpper(o.text("currency"))
+	case disputeOpened, disputeLost, disputeWon:
+		e.PaymentID, e.OwnID, e.Amount = o.identifier("payment_id"), o.identifier("dispute_id"), o.amount()
+	case orderAmended:
+		e.OwnID, e.Amount = o.identifier("amendment_id"), o.amount()
 	case orderShipped, orderDelivered, orderCancelled:
 	default:
 		o.bad = true

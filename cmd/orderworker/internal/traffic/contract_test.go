@@ -39,9 +39,12 @@ func TestTheAuditAndTheApplicationReadEventsAlike(t *testing.T) {
 	values := []string{
 		`7`, `-7`, `-0`, `0`, `7.0`, `1e3`, `9223372036854775807`, `9223372036854775808`, strings.Repeat("9", 257),
 		`""`, `"7"`, `"eur"`, `"\u0065"`, `"\ud800"`, "\"\xff\"", `"\ufffd"`, `"order.shipped"`, `"payment.refunded"`,
+		`"order.amended"`, `"payment.pending"`, `"payment.released"`, `"payment.increased"`, `"refund.pending"`, `"refund.failed"`,
+		`"refund.reversed"`, `"refund.completed"`, `"dispute.opened"`, `"dispute.lost"`, `"dispute.won"`,
 		`"` + strings.Repeat("x", 256) + `"`, `"` + strings.Repeat("é", 129) + `"`, `null`, `true`, `{"id":1,"id":2}`, nested(255), nested(256),
 	}
-	const whole = `{"id":"e", "type":"payment.succeeded","order_id":7,"payment_id":"p","refund_id":"r","amount":7,"currency":"Eur","x":0}`
+	const whole = `{"id":"e", "type":"payment.succeeded","order_id":7,"payment_id":"p","refund_id":"r","amount":7,"currency":"Eur","x":0,` +
+		`"amendment_id":1,"capture_id":2,"dispute_id":3}`
 	for _, name := range []string{"id", "type", "order_id", "payment_id", "refund_id", "amount", "currency", "x"} {
 		without := strings.Replace(whole, `"`+name+`"`, `"`+strings.ToUpper(name)+`"`, 1)
 		for _, value := range values {

@@ -36,7 +36,7 @@ func (t thing) String() string {
 	return fmt.Sprintf("%s of %q", t.kind, t.id)
 }
 
-func thingOf(e Event) thing { return thing{e.Type, cmp.Or(e.RefundID, e.PaymentID)} }
+func thingOf(e Event) thing { return thing{e.Type, cmp.Or(e.OwnID, e.RefundID, e.PaymentID)} }
 
 // Stories sorts the streams by order, in the order in which the orders first appear.
 func Stories(s *Streams) []*Story {
