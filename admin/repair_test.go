@@ -86,6 +86,7 @@ func TestARepairThatCannotBeMadeChangesNothing(t *testing.T) {
 		wantFailure(t, d.repair("a", r), want)
 	}
 	c, paid := lookUp(d.Rig), Repair{Version: before.Version, State: "paid", Why: "a test"}
+	testenv.Eventually(t, "the worker to store its machine", func() bool { return rig.Must(c.Diagram(t.Context()))(t) != nil })
 	d.OK(c.CheckRepair(t.Context(), "a", paid))
 	wantFailure(t, c.CheckRepair(t.Context(), "a", Repair{Version: before.Version, State: "settled", Why: "a test"}), `no state "settled"`)
 	wantFailure(t, fsm.Repair(t.Context(), d.JS, d.Store, d.cfg, "a", "a test", func(e *fsm.Edit[[]string]) error {
