@@ -36,14 +36,14 @@ func checkOrders(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	servers := connect.FromCommand(cmd)
-	if err := checkFolder(servers); err != nil {
+	if err := servers.CheckStoreExists(); err != nil {
 		return err
 	}
 	store, err := servers.OpenStore(ctx, logger)
 	if err != nil {
 		return err
 	}
-	defer store.CloseUnused(ctx)
+	defer store.Close()
 	orders, err := openOrders(ctx, store.Store, cfg, logger)
 	if err != nil {
 		return err

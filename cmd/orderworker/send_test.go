@@ -113,4 +113,5 @@ func TestShow(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	s.command("", []string{"show", "--json", "nothing"}, 1, "not found")
+	s.command("", []string{"show", id, "--store", "sqlite:" + filepath.Join(s.dir, "typo.db")}, 1, "not found", "typo.db does not exist")
 }

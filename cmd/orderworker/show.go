@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"strings"
@@ -57,15 +56,6 @@ func show(ctx context.Context, cmd *cli.Command) error {
 	return err
 }
 
-// checkFolder keeps a command that only reads from making an empty store in a mistyped folder.
-func checkFolder(servers connect.Options) error {
-	data := cmp.Or(servers.Data, connect.DefaultData)
-	if _, err := os.Stat(data); servers.Store == "" && errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the folder %s does not exist; check --data and --store", data)
-	}
-	return nil
-}
-
 func findOrder(ctx context.Context, cmd *cli.Command, idOrRef string) (*order.Snapshot, error) {
 	logger, err := newLogger(cmd, slog.LevelWarn)
 	if err != nil {
@@ -77,14 +67,14 @@ func findOrder(ctx context.Context, cmd *cli.Command, idOrRef string) (*order.Sn
 	}
 	servers := connect.FromCommand(cmd)
 	missing := fmt.Errorf("order not found: there is no order with the id or reference %q in %s", idOrRef, servers.StoreName())
-	if err := checkFolder(servers); err != nil {
+	if err := servers.CheckStoreExists(); err != nil {
 		return nil, fmt.Errorf("%w: %w", missing, err)
 	}
 	store, err := servers.OpenStore(ctx, logger)
 	if err != nil {
 		return nil, err
 	}
-	defer store.CloseUnused(ctx)
+	defer store.Close()
 	orders, err := order.Open(ctx, store.Store, cfg)
 	if err != nil {
 		return nil, err

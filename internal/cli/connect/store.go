@@ -44,6 +44,14 @@ func (s *Store) CloseUnused(ctx context.Context) {
 	}
 }
 
+// CheckStoreExists keeps a command that only reads from making an SQLite file at a mistyped path.
+func (o Options) CheckStoreExists() error {
+	if a, err := o.storeAddress(); err == nil && a.scheme == sqliteScheme && a.path != "" && isMissing(a.path) {
+		return fmt.Errorf("the file %s does not exist; check --data and --store", a.path)
+	}
+	return nil
+}
+
 func isMissing(path string) bool {
 	_, err := os.Lstat(path)
 	return errors.Is(err, fs.ErrNotExist)
