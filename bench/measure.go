@@ -37,11 +37,19 @@ func measureReplay(r *run) sample {
 	return result
 }
 
-// measureLatency sends one event at a time to an idle contender, and times each from
-// its publish until a subscriber has its notification.
+// measureLatency sends one event at a time to an idle contender.
 func measureLatency(r *run) sample {
-	const rest = 2 * time.Millisecond
 	r.prepare()
+	result := r.timeEach(2*time.Millisecond, func(n int) []byte { return r.input.payload(r.scope, n) })
+	r.awaitDone()
+	r.stop()
+	r.require(r.audit())
+	return result
+}
+
+// timeEach sends each event after a rest, and times it from its publish until a subscriber has its
+// notification.
+func (r *run) timeEach(rest time.Duration, payload func(n int) []byte) sample {
 	nc := r.nats.js.Conn()
 	notifications, err := nc.SubscribeSync("notifications.>")
 	r.check(err, "subscribe to the notifications")
@@ -49,7 +57,7 @@ func measureLatency(r *run) sample {
 	result := r.timed(func() {
 		for n := range r.input.events {
 			r.sleep(rest)
-			event := r.input.payload(r.scope, n)
+			event := payload(n)
 			began := time.Now()
 			r.check(nc.Publish(job.EventSubject, event), "publish an event")
 			_, err := notifications.NextMsg(testenv.Patience)
@@ -57,10 +65,6 @@ func measureLatency(r *run) sample {
 			took = append(took, time.Since(began).Seconds())
 		}
 	})
-	r.awaitDone()
-	r.stop()
-	r.require(r.audit())
-
 	took = took[len(took)/20:] // the first ones warm up
 	slices.Sort(took)
 	result.P50, result.P99 = took[len(took)/2], took[len(took)*99/100]

@@ -85,6 +85,11 @@ func (c contender) as(name, title string) contender {
 	return c
 }
 
+func (c contender) playedBy(p program) contender {
+	c.program = p
+	return c
+}
+
 // with sets the concurrency, where a workload favours another than the usual.
 func (c contender) with(concurrency int) contender {
 	c.concurrency = concurrency
@@ -127,22 +132,23 @@ type workload struct {
 // once says that the workload is not timed, and one run tells all.
 func (w workload) once() bool { return w.unit == memory || w.unit == damage }
 
-// A store's memory for each key depends on how full its tables are. These counts of
-// keys lie about half-way between two doublings.
+// A store's memory for each token depends on how many it has.
 const (
+	fewTokens    = 20_000
 	memoryTokens = 100_000
+	manyTokens   = 3_000_000
 	memoryEvents = 64_000
 	longID       = 200
 )
 
 var workloads = []workload{
 	{"dedupe", "Deduplication on Redis", rate, measureRate, []contender{
-		onceflow.counts(everysec, 120_000), bare.counts(noStore, 120_000),
+		onceflow.counts(everysec, 240_000), inOrder.playedBy(worker).counts(everysec, 240_000), bare.counts(noStore, 240_000),
 		watermill.with(128).counts(everysec, 32_000), pipelined.with(128).counts(everysec, 32_000), handwritten.counts(everysec, 24_000),
 	}},
 	{"orders", "Orders on Redis", rate, measureRate, []contender{
-		orders.notifies(everysec, 48_000), inOrder.notifies(everysec, 48_000),
-		journal.notifies(everysec, 48_000), orders.as("fsync", "onceflow, appendfsync always").notifies(always, 48_000), bare.notifies(noStore, 48_000),
+		orders.notifies(everysec, 96_000), inOrder.notifies(everysec, 96_000),
+		journal.notifies(everysec, 96_000), orders.as("fsync", "onceflow, appendfsync always").notifies(always, 96_000), bare.notifies(noStore, 96_000),
 		watermill.notifies(everysec, 16_000), pipelined.notifies(everysec, 16_000),
 		handwritten.notifies(everysec, 16_000), serial.notifies(everysec, 2000),
 	}},
@@ -170,11 +176,14 @@ var workloads = []workload{
 		onceflow.counts(everysec, 120_000), bare.counts(noStore, 120_000),
 	}},
 	{"latency", "Publish to notification, idle", latency, measureLatency, []contender{
-		orders.does(job.Notify, everysec, input{events: 800, adjacent: true}),
-		handwritten.with(32).does(job.Notify, everysec, input{events: 800, adjacent: true}),
+		orders.does(job.Notify, everysec, input{events: 2000, adjacent: true}),
+		handwritten.with(32).does(job.Notify, everysec, input{events: 2000, adjacent: true}),
 	}},
+	factsWorkload,
 	{"memory", "Redis memory", memory, measureMemory, []contender{
+		onceflow.as("few7", "a token, 12-byte id, Redis 7").does(job.Count, redis7, input{events: fewTokens}),
 		onceflow.as("short7", "a token, 12-byte id, Redis 7").does(job.Count, redis7, input{events: memoryTokens}),
+		onceflow.as("many7", "a token, 12-byte id, Redis 7").does(job.Count, redis7, input{events: manyTokens}),
 		onceflow.as("long7", "a token, 200-byte id, Redis 7").does(job.Count, redis7, input{events: memoryTokens, idLength: longID}),
 		orders.as("order7", "an order with its four tokens, Redis 7").notifies(redis7, memoryEvents),
 		onceflow.as("short8", "a token, 12-byte id, Redis 8").does(job.Count, redis8, input{events: memoryTokens}),

@@ -45,7 +45,7 @@ func (t table) print(out io.Writer) {
 
 var headings = map[unit][]string{
 	rate:    {"workload", "contender", "events", "events a second", "slowest to fastest", "worker µs", "NATS µs", "store µs"},
-	latency: {"contender", "p50 ms", "least to most", "p99 ms", "least to most"},
+	latency: {"workload", "contender", "p50 ms", "least to most", "p99 ms", "least to most"},
 	memory:  {"what", "how many", "bytes each"},
 	damage:  {"contender", "events", "lost", "doubled", "other orders miscounted", "alien"},
 }
@@ -69,7 +69,7 @@ func (w workload) row(title string, c contender, samples []sample) []string {
 	first := samples[0]
 	switch w.unit {
 	case latency:
-		row := []string{c.title}
+		row := []string{title, c.title}
 		for _, figure := range []func(sample) float64{sample.p50, sample.p99} {
 			s := spreadOf(samples, figure)
 			row = append(row, fmt.Sprintf("%.2f", 1e3*s.median), fmt.Sprintf("%.2f to %.2f", 1e3*s.low, 1e3*s.high))

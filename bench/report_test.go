@@ -22,7 +22,7 @@ var someResults = results{"postgres": {Samples: map[string][]sample{
 
 func TestTargetsCompareWithTheFasterPeerInEachRound(t *testing.T) {
 	got := someResults.targetTable()
-	if len(got) != 2 || !slices.Equal(got[1][1:], []string{"4", "3 to 5", "at least 4", "yes"}) {
+	if len(got) != 3 || !slices.Equal(got[2][1:], []string{"4", "3 to 5", "at least 4", "yes"}) {
 		t.Errorf("the targets are %q", got)
 	}
 }

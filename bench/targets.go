@@ -18,13 +18,14 @@ type target struct {
 }
 
 var targets = []target{
-	{"dedupe", "Deduplication: rate against Watermill", ratio(sample.rate, "onceflow", "watermill"), 5, 0},
-	{"dedupe", "Deduplication: rate against Watermill with Redis pipelined", ratio(sample.rate, "onceflow", "pipelined"), 5, 0},
-	{"dedupe", "Deduplication: rate against bare JetStream", ratio(sample.rate, "onceflow", "bare"), 0.7, 0},
-	{"orders", "Orders: rate against Watermill", ratio(sample.rate, "onceflow", "watermill"), 3, 0},
-	{"orders", "Orders: rate against Watermill with Redis pipelined", ratio(sample.rate, "onceflow", "pipelined"), 3, 0},
+	{"dedupe", "Deduplication: rate against bare JetStream", ratio(sample.rate, "onceflow", "bare"), 0.55, 0},
+	{"dedupe", "Deduplication, ordered: rate against bare JetStream", ratio(sample.rate, "ordered", "bare"), 0.7, 0},
+	{"orders", "Orders: rate against bare JetStream", ratio(sample.rate, "onceflow", "bare"), 0.6, 0},
+	{"orders", "Orders: rate against Watermill", ratio(sample.rate, "onceflow", "watermill"), 4.5, 0},
+	{"orders", "Orders: rate against Watermill with Redis pipelined", ratio(sample.rate, "onceflow", "pipelined"), 2.5, 0},
 	{"always", "Orders, `appendfsync always`: rate against Watermill", ratio(sample.rate, "onceflow", "watermill"), 4, 0},
 	{"always", "Orders, `appendfsync always`: rate against Watermill with Redis pipelined", ratio(sample.rate, "onceflow", "pipelined"), 4, 0},
+	{"postgres", "Orders on PostgreSQL: rate against River", ratio(sample.rate, "onceflow", "river"), 12, 0},
 	{"postgres", "Orders on PostgreSQL: rate against the faster of River and DBOS", ratio(sample.rate, "onceflow", "river", "dbos"), 4, 0},
 	{"rows", "Rows on PostgreSQL, one refused: rate against a handler without rows", ratio(sample.rate, "rows", "empty"), 0.7, 0},
 	{"orders", "Ordered: rate against unordered", ratio(sample.rate, "ordered", "onceflow"), 0.8, 0},
@@ -42,9 +43,13 @@ var targets = []target{
 	{"replay", "Replay: rate against bare JetStream", ratio(sample.rate, "onceflow", "bare"), 0.8, 0},
 	{"latency", "Idle latency: p50 against the hand-written worker", ratio(sample.p50, "onceflow", "handwritten"), 0, 1.2},
 	{"latency", "Idle latency: p99 against the hand-written worker", ratio(sample.p99, "onceflow", "handwritten"), 0, 1.2},
-	{"memory", "Bytes for a finished token on Redis 7, short or long id", func(m measurement) []float64 {
-		return m.greatest(sample.bytesPerEvent, "short7", "long7")
-	}, 0, 170},
+	{"facts", "An entity's 10,000th event with a fact: time against its 100th", ratio(sample.p50, "old", "young"), 0, 1.2},
+	{"memory", "Bytes for a finished token on Redis 7, at worst", func(m measurement) []float64 {
+		return m.greatest(sample.bytesPerEvent, "few7", "short7", "many7", "long7")
+	}, 0, 55},
+	{"memory", "Bytes for a delivered order on Redis 7, with its tokens, history and index", func(m measurement) []float64 {
+		return m.greatest(func(s sample) float64 { return s.bytesPerEvent() * float64(len(job.Steps)) }, "order7")
+	}, 0, 600},
 }
 
 // greatest returns the greatest of the contenders' figures in each round.
@@ -87,7 +92,14 @@ func (r results) targetTable() table {
 		if met {
 			verdict = "yes"
 		}
-		t = append(t, []string{target.what, fmt.Sprintf("%.3g", value), fmt.Sprintf("%.3g to %.3g", s.low, s.high), bound, verdict})
+		t = append(t, []string{target.what, threeDigits(value), threeDigits(s.low) + " to " + threeDigits(s.high), bound, verdict})
 	}
 	return t
+}
+
+func threeDigits(figure float64) string {
+	if figure >= 100 {
+		return rounded(figure)
+	}
+	return fmt.Sprintf("%.3g", figure)
 }

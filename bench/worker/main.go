@@ -19,6 +19,8 @@ import (
 
 type message = consumer.Msg[job.Event]
 
+func orderID(m *message) string { return m.Data.OrderID }
+
 func main() { job.Main(run) }
 
 func run(ctx context.Context, s job.Settings, tally job.Tally) error {
@@ -58,11 +60,13 @@ func openStore(ctx context.Context, url string) (*idem.Store, error) {
 func newConsumer(js jetstream.JetStream, store *idem.Store, s job.Settings, tally job.Tally) (*consumer.Consumer, error) {
 	cfg := consumer.Config{Name: job.Durable, Stream: job.Events, Ordered: s.Ordered}
 	id := consumer.WithID(func(m *message) string { return m.Data.ID })
-	if s.Work == job.Insert {
+	switch s.Work {
+	case job.Insert:
 		return newInserter(js, store, cfg, s, id)
-	}
-	if s.Work == job.Notify {
-		return consumer.NewKeyed(js, store, cfg, func(m *message) string { return m.Data.OrderID },
+	case job.Remember:
+		return newRememberer(js, store, cfg, id)
+	case job.Notify:
+		return consumer.NewKeyed(js, store, cfg, orderID,
 			func(_ context.Context, m *message, order *consumer.Entity[job.Order]) error {
 				return m.Emit(job.NotifySubject, order.Data.Apply(m.Data))
 			}, id)

@@ -35,10 +35,11 @@ type Work string
 
 // The kinds of work.
 const (
-	Count  Work = "count"  // add it to the Tally
-	Slow   Work = "slow"   // the same, after Wait
-	Notify Work = "notify" // apply it to its Order, and publish a Notification
-	Insert Work = "insert" // write a row for it
+	Count    Work = "count"    // add it to the Tally
+	Slow     Work = "slow"     // the same, after Wait
+	Notify   Work = "notify"   // apply it to its Order, and publish a Notification
+	Insert   Work = "insert"   // write a row for it
+	Remember Work = "remember" // Notify, on a state machine that keeps its payment id as a fact
 )
 
 // Refused returns the number of the one event, among so many, whose row breaks a constraint.
