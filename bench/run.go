@@ -65,6 +65,7 @@ func (r *run) createDurable() {
 	switch {
 	case r.program != peer:
 		spec := durable.Spec{Owner: job.Durable, Stream: job.Events, Name: job.Durable, AckWait: r.settings.Lease}
+		spec.Cumulative = r.ordered && r.work == job.Count // which has no keys
 		_, err = r.nats.js.CreateConsumer(r.ctx, spec.Stream, spec.Config())
 	case r.push:
 		cfg.DeliverSubject, cfg.DeliverGroup = "deliver.orders", job.Durable

@@ -218,7 +218,7 @@ func (c Config) forEngine(handler handling.Handler) engine.Config {
 		},
 		Source: durable.Spec{
 			Owner: c.Name, Stream: c.Stream, Name: c.Durable, Subjects: slices.Clone(c.Subjects), AckWait: c.Lease,
-			StartSequence: c.StartSequence, StartTime: c.StartTime,
+			StartSequence: c.StartSequence, StartTime: c.StartTime, Cumulative: c.Ordered && !handler.Keyed,
 		},
 		Partitions:  c.layout(),
 		Concurrency: c.Concurrency, Lease: c.Lease, Retention: c.Retention, DrainTimeout: c.DrainTimeout, Journal: c.Journal,

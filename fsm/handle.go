@@ -26,6 +26,9 @@ func (m *Machine[T, D]) Handle(ctx context.Context, msg *consumer.Msg[T], e *con
 	if run == nil || !run.Handler().Keyed {
 		return errors.New("fsm: Handle needs the context of a keyed handler; to test a machine, use package consumertest")
 	}
+	if run.Finished() {
+		return handling.ErrFinished
+	}
 	if m.types != nil && run.Handler().DecodeTimer == nil {
 		return handling.Permanentf("fsm: a machine whose rows are made by On runs through consumer.NewRouted and fsm.Routes")
 	}

@@ -95,7 +95,7 @@ func (k *Kit) play(m *message, job *handling.Job) Result {
 		return k.cfg.Handler.Handle(ctx, value, run)
 	}
 	var turn handling.Turn
-	turn.Begin(&rules, k.memory, k.memory, k.memory.entity(job.Group))
+	turn.Begin(handling.NewSetting(&rules, k.memory, k.memory), k.memory.entity(job.Group))
 	turn.Watch = &handling.Watch{Supervisor: &k.gates}
 	result := turn.Play(ctx, job, t.Token)
 	if cancel(nil); result.Outcome == handling.Done {

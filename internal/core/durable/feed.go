@@ -44,6 +44,9 @@ func (f *Feed) Latest() *jetstream.ConsumerInfo {
 	return f.durable
 }
 
+// AcksAll reports whether an ack settles all earlier messages too.
+func (f *Feed) AcksAll() bool { return cumulative(f.Opened.Config) }
+
 // Gone returns a position that the stream had reached and has lost, for the next Plan, or zero.
 func (f *Feed) Gone() Position {
 	f.mu.Lock()

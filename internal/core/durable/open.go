@@ -170,7 +170,9 @@ func (p Plan) Apply(ctx context.Context, b broker.Broker, log *slog.Logger) (*Fe
 
 // create begins where the spec says, unless that is later than where the consumer was.
 func (p Plan) create(ctx context.Context, b broker.Broker) (_ *jetstream.ConsumerInfo, err error) {
-	cfg, start := p.spec.Config(), p.spec.StartSequence
+	spec := p.spec
+	spec.Cumulative = spec.Cumulative && p.stream.Config.Retention == jetstream.LimitsPolicy // the others delete what is acked
+	cfg, start := spec.Config(), spec.StartSequence
 	if p.resume > 0 && cfg.DeliverPolicy != jetstream.DeliverAllPolicy {
 		if start == 0 {
 			start, err = broker.Seek(ctx, b, p.stream, p.spec.StartTime)

@@ -18,6 +18,8 @@ import (
 const (
 	// ownerKey is the metadata that marks a durable consumer as onceflow's.
 	ownerKey = "onceflow.consumer"
+	// cumulativeKey marks one that onceflow has made for cumulative acks.
+	cumulativeKey = "onceflow.cumulative"
 	// maxAckPending is high because it is shared by all workers, and messages that
 	// wait for a retry keep their slots. Workers bound their own intake.
 	maxAckPending = 250_000
@@ -33,6 +35,9 @@ type Spec struct {
 	AckWait       time.Duration
 	StartSequence uint64
 	StartTime     time.Time
+	// Cumulative says that messages are finished in the order of the stream, so that a new durable
+	// consumer may take one ack for many.
+	Cumulative bool
 	// InUse says that the onceflow consumer has run on a durable consumer of this name. Settings
 	// that break the promise are then put right, whoever made it. Otherwise they are refused.
 	InUse bool
@@ -52,6 +57,9 @@ func (s Spec) Config() jetstream.ConsumerConfig {
 		MaxAckPending: maxAckPending,
 		Metadata:      map[string]string{ownerKey: s.Owner},
 	}
+	if s.Cumulative {
+		cfg.AckPolicy, cfg.Metadata[cumulativeKey] = jetstream.AckAllPolicy, "true"
+	}
 	setFilter(&cfg, s.Subjects)
 	switch {
 	case s.StartSequence != 0:
@@ -60,6 +68,11 @@ func (s Spec) Config() jetstream.ConsumerConfig {
 		cfg.DeliverPolicy, cfg.OptStartTime = jetstream.DeliverByStartTimePolicy, &s.StartTime
 	}
 	return cfg
+}
+
+// cumulative reports whether onceflow has made a durable consumer for cumulative acks.
+func cumulative(cfg jetstream.ConsumerConfig) bool {
+	return cfg.AckPolicy == jetstream.AckAllPolicy && cfg.Metadata[cumulativeKey] != ""
 }
 
 func setFilter(cfg *jetstream.ConsumerConfig, subjects []string) {
@@ -82,6 +95,9 @@ func Foreign(info *jetstream.ConsumerInfo) bool { return info.Config.Metadata[ow
 func (s Spec) faults(cfg jetstream.ConsumerConfig) (faults []store.Finding) {
 	if have := Filter(cfg); !slices.Equal(have, s.Filter()) {
 		faults = append(faults, store.Finding{Setting: fmt.Sprintf("filter=%q", have)})
+	}
+	if cumulative(cfg) && !s.Cumulative {
+		faults = append(faults, store.Finding{Setting: fmt.Sprint("ack_policy=", cfg.AckPolicy)})
 	}
 	for _, f := range Inspect(cfg) {
 		if f.Unsafe {
@@ -119,7 +135,10 @@ func (s Spec) Admit(info *jetstream.ConsumerInfo) error {
 // onceflow made are also brought in step with the spec.
 func (s Spec) repaired(info *jetstream.ConsumerInfo) jetstream.ConsumerConfig {
 	cfg := info.Config
-	cfg.AckPolicy, cfg.MaxDeliver, cfg.HeadersOnly = jetstream.AckExplicitPolicy, -1, false
+	cfg.MaxDeliver, cfg.HeadersOnly = -1, false
+	if !s.Cumulative || !cumulative(cfg) {
+		cfg.AckPolicy = jetstream.AckExplicitPolicy
+	}
 	if len(cfg.PriorityGroups) > 0 {
 		cfg.PriorityGroups, cfg.PriorityPolicy, cfg.PinnedTTL = nil, jetstream.PriorityPolicyNone, 0
 	}
@@ -159,7 +178,7 @@ func Inspect(cfg jetstream.ConsumerConfig) (findings []store.Finding) {
 			findings = append(findings, store.Finding{Setting: fmt.Sprint(setting, "=", value), Risk: risk, Fix: fix, Unsafe: unsafe})
 		}
 	}
-	add(cfg.AckPolicy != jetstream.AckExplicitPolicy, true, "ack_policy", cfg.AckPolicy,
+	add(cfg.AckPolicy != jetstream.AckExplicitPolicy && !cumulative(cfg), true, "ack_policy", cfg.AckPolicy,
 		"messages count as acked before they are committed", "use a consumer with explicit acks")
 	add(cfg.MaxDeliver > 0, true, "max_deliver", cfg.MaxDeliver,
 		"a message is dropped silently after that many deliveries", "set it to -1")

@@ -165,6 +165,22 @@ type Sighting struct {
 	Above []Range
 	// Postponed is the sequences that the worker has put off, and that are not due again yet.
 	Postponed []uint64
+	// FirstUnacked returns the first message that awaits the worker's cumulative ack, or zero. It may be nil.
+	FirstUnacked func() uint64
+}
+
+// Overacked reports whether somebody else's cumulative ack has settled messages that the worker has
+// yet to ack, and then demands a rewind. It is called after the view was taken.
+func (t *Track) Overacked(v View, s Sighting) bool {
+	if s.FirstUnacked == nil {
+		return false
+	}
+	first := s.FirstUnacked()
+	if first == 0 || max(first, v.Stream.State.FirstSeq) > floor(v.Durable) {
+		return false
+	}
+	t.rewind(first)
+	return true
 }
 
 // Observe adds a view that Feed.Look has checked against the track. It returns how many more

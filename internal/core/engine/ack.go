@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -22,16 +23,30 @@ type acker struct {
 	marks     *rollback.Writer
 	heartbeat *heartbeat
 	answered  atomic.Bool // a caller has been sent an answer
+
+	cumulative bool   // the source's acks are
+	reconnects uint64 // of the broker, before the first pull
 }
+
+// errReconnected ends a session whose acks are cumulative. The next would cover notices that went
+// down with the old connection, and a server that has restarted may number its deliveries anew.
+var errReconnected = fmt.Errorf("%w: the connection to NATS was lost", errRestart)
 
 func (a *acker) carryOut(actions *scheduler.Actions) {
 	a.marks.Flush()
 	for i, answer := range actions.Answers {
+		if a.cumulative && a.Broker.Reconnects() != a.reconnects {
+			a.life.fail(errReconnected)
+			break
+		}
 		if a.Broker.Connected() != nil || !a.notify(answer.Notice) { // the client would keep it for any length of time
 			a.pipeline.do(func(s *scheduler.Scheduler, _ time.Time) { s.Disconnected(actions.Answers[i:]) })
 			break
 		}
 		a.Broker.Answer(answer)
+	}
+	if actions.Notifies {
+		a.pipeline.do(func(s *scheduler.Scheduler, _ time.Time) { s.Notified() })
 	}
 	a.report(actions.Outcomes)
 	if len(actions.Forgive) > 0 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/onceflow/onceflow/internal/core/handling"
 	"github.com/onceflow/onceflow/internal/core/probe"
 	"github.com/onceflow/onceflow/internal/core/scheduler"
 	"github.com/onceflow/onceflow/internal/store"
@@ -41,9 +42,9 @@ func (c *claimer) run() {
 		}
 		probe.At(probe.Claimed)
 
-		clock := &storeClock{host: c.Host, reading: claim.Now, after: c.Host.Now()}
+		setting := handling.NewSetting(&c.cfg.Rules, c.world, &storeClock{host: c.Host, reading: claim.Now, after: c.Host.Now()})
 		for i, t := range claim.Turns {
-			t.Begin(&c.cfg.Rules, c.world, clock, claim.Groups[i].Entity)
+			t.Begin(setting, claim.Groups[i].Entity)
 		}
 		c.pipeline.do(func(s *scheduler.Scheduler, now time.Time) { s.Claimed(now, c.began, claim) })
 	}

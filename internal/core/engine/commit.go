@@ -39,6 +39,7 @@ func (c *committer) run() {
 			c.giveUp(err)
 			return
 		}
+		commit.Recycle()
 	}
 }
 

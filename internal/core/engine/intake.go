@@ -134,10 +134,11 @@ func (in *intake) receive(msg *broker.Delivery) error {
 	}
 
 	a := arrival{
-		Delivery: &scheduler.Delivery{Feed: in.feed, Sequence: msg.Sequence, Number: msg.Number, Reply: msg.Reply, Again: msg.Again, Size: len(msg.Data)},
+		Delivery: scheduler.NewDelivery(),
 		meta:     handling.Meta{Consumer: in.cfg.Name, Subject: msg.Subject, Header: msg.Header, Stream: in.from.Stream, Sequence: msg.Sequence, Stored: msg.Stored},
 		data:     msg.Data,
 	}
+	a.Feed, a.Sequence, a.Number, a.Reply, a.Again, a.Size = in.feed, msg.Sequence, msg.Number, msg.Reply, msg.Again, len(msg.Data)
 	for name, values := range msg.Header {
 		for _, value := range values {
 			a.Size += len(name) + len(value)

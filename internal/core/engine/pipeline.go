@@ -44,7 +44,7 @@ func (p *pipeline) do(call func(s *scheduler.Scheduler, now time.Time)) {
 	p.mu.Lock()
 	now := p.host.Now()
 	call(p.scheduler, now)
-	actions := p.scheduler.Actions()
+	actions := p.scheduler.Actions(now)
 	for _, t := range actions.Interrupts {
 		if t.Cancel != nil {
 			t.Cancel(t.Cause)

@@ -78,6 +78,10 @@ func (p *progress) report(ctx context.Context, from *pipeline, always bool) erro
 			return p.share.observe(ctx, stored, [2]durable.Sighting{source, inbox})
 		})
 	}
+	source.FirstUnacked = func() (seq uint64) {
+		from.do(func(s *scheduler.Scheduler, _ time.Time) { seq = s.FirstUnacked() })
+		return seq
+	}
 	floor := p.anchors[scheduler.Source].Latest().AckFloor.Stream
 	removed := slices.ContainsFunc(source.Postponed, func(seq uint64) bool { return seq <= floor })
 	return p.update(ctx, source, always || removed || source.Above != nil, nil)
@@ -125,6 +129,10 @@ func (p *progress) update(ctx context.Context, sighting durable.Sighting, always
 			if !sighting.First && durable.IsAnchor(views[feed].Durable) != (p.share != nil) {
 				return fmt.Errorf("%w: workers with another Config.Partitions have had the consumer", errRestart)
 			}
+		}
+		if stored.Overacked(views[scheduler.Source], sighting) {
+			p.cfg.Logger.Warn("somebody else has acked on the durable consumer, which is rewound", "sequence", stored.Rewind)
+			return nil
 		}
 		more, err := p.registry.Observe(stored, now, registry.Report{Source: views[scheduler.Source], Inbox: views[scheduler.Inbox], Sighting: sighting, Retention: p.retention})
 		if lost += more; err == nil {

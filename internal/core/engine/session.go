@@ -115,7 +115,7 @@ func (s *session) run(ctx context.Context) error {
 func (s *session) assemble(ctx context.Context) (err error) {
 	s.pipeline = &pipeline{host: s.Host, tick: host.NewSignal(), scheduler: scheduler.New(s.Host.Now(), scheduler.Config{
 		Rules: &s.cfg.Rules, Policy: s.mode.policy(), Concurrency: s.cfg.Concurrency, Lease: s.cfg.Lease, ReplayUntil: s.binding.replay.Awaited(),
-		Timeout: s.cfg.Timeout, Breaker: s.cfg.Breaker, MaxHeld: s.cfg.MaxHeld,
+		Timeout: s.cfg.Timeout, Breaker: s.cfg.Breaker, MaxHeld: s.cfg.MaxHeld, Cumulative: s.binding.source.AcksAll(),
 		AckSubject: func(sequence, number uint64) string {
 			return broker.AckSubject(s.binding.source.Stream, s.binding.source.Name, sequence, number)
 		},
@@ -132,6 +132,7 @@ func (s *session) assemble(ctx context.Context) (err error) {
 	s.life.open, s.life.stop = context.WithCancelCause(ctx)
 	s.life.work, s.life.giveUp = context.WithCancel(s.life.values)
 	s.acker = &acker{env: s.env, life: s.life, pipeline: s.pipeline, marks: s.witness.marks, heartbeat: s.heartbeat}
+	s.acker.cumulative, s.acker.reconnects = s.binding.source.AcksAll(), s.Broker.Reconnects()
 	s.pipeline.carryOut = s.acker.carryOut
 	s.watcher = &watcher{env: s.env, pipeline: s.pipeline, binding: s.binding, marks: s.witness.marks, world: s.world}
 	s.upkeep, s.intake, s.handlers, s.committer = host.NewGroup(s.Host), host.NewGroup(s.Host), host.NewGroup(s.Host), host.NewGroup(s.Host)

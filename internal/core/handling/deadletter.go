@@ -17,7 +17,7 @@ const maxLetterError = 4096
 // DeadLetter adds to the run's effects a dead letter of another message, one that
 // was put aside earlier. With BlockOnFailure the entity is then Blocked.
 func (r *Run) DeadLetter(parked *machine.Parked, cause error) error {
-	block := r.turn.rules.BlockOnFailure
+	block := r.rules.BlockOnFailure
 	job := &Job{Meta: parked.Meta, Data: parked.Data, wasDead: parked.WasDead || r.muted}
 	if replay := r.Job.replay; replay != nil && replay.Mute && replay.Died(job.Meta.Position()) {
 		job.wasDead = true
@@ -40,7 +40,7 @@ func (r *Run) callDead(job *Job, cause error) (_, fault error) {
 		return cause, nil
 	}
 	// It has a run of its own, so that it can change nothing once it has failed or returned.
-	hook := &Run{Context: r.Context, Job: r.Job, effects: r.effects, turn: r.turn, hookCtx: r.Context, compensating: true}
+	hook := &Run{Context: r.Context, Job: r.Job, effects: r.effects, turn: r.turn, Setting: r.Setting, watch: r.watch, hookCtx: r.Context, compensating: true}
 	hook.slot.Close()
 	err := hook.close(untrusted.Call(func() error {
 		value, err := hook.decode(job)
@@ -75,12 +75,12 @@ func (r *Run) addLetter(job *Job, cause error, blocking bool) (int64, error) {
 	}
 	m := &job.Meta
 	entries, err := ownmsg.Letter{
-		ID: id, Time: r.turn.clock.Now().UTC(), Consumer: m.Consumer, Build: build.Name(),
+		ID: id, Time: r.clock.Now().UTC(), Consumer: m.Consumer, Build: build.Name(),
 		Error: text.Clip(cause.Error(), maxLetterError), Attempts: m.Attempt,
 		Key: m.Key, MessageID: m.ID, Stamp: m.Stamp, Unread: job.unread, ReusedID: job.reused, Blocking: blocking,
 		Stream: m.Stream, Sequence: m.Sequence, Stored: m.Stored.UTC(),
 		Timer: m.Timer, TimerID: job.timerID, Subject: m.Subject, Header: m.Header, Data: job.Data,
-	}.Entries(r.turn.world.MaxPayload())
+	}.Entries(r.world.MaxPayload())
 	for i := 0; i < len(entries) && err == nil; i++ {
 		err = r.addEntry(&entries[i])
 	}

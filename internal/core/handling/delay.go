@@ -29,8 +29,8 @@ func (r *Run) addDelayed(entry *outbox.Entry, due time.Time) error {
 		return err
 	}
 	entry.ID = int64(id)
-	carrier := ownmsg.Names(r.turn.rules.Name).Delayed(entry, due)
-	if err := carrier.Check(r.turn.world.MaxPayload()); err != nil {
+	carrier := ownmsg.Names(r.rules.Name).Delayed(entry, due)
+	if err := carrier.Check(r.world.MaxPayload()); err != nil {
 		return Permanentf("emit to %q with a delay: %w", entry.Subject, err)
 	}
 	return r.addEntry(&carrier)
@@ -57,7 +57,7 @@ func (r *Run) playDelayed() {
 		return
 	}
 	r.Entity.Expires = time.UnixMilli(1)
-	if job.discard || r.muted || r.turn.rules.MuteEmits {
+	if job.discard || r.muted || r.rules.MuteEmits {
 		return
 	}
 	entries, err := outbox.Decode(nil, []byte(timer.Data))

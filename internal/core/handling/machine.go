@@ -18,7 +18,7 @@ const machineReprieve = 24 * time.Hour
 func (r *Run) UseMachine(diagram *[]byte) bool {
 	if r.machine == nil {
 		r.machine = diagram
-		r.turn.world.Describe(diagram)
+		r.world.Describe(diagram)
 	}
 	return r.machine == diagram
 }

@@ -42,7 +42,7 @@ func (r *Run) DeferToNewerCode(cause error) error {
 // AskNewerCode is DeferToNewerCode for a verdict that may drop the message, which it must not if
 // the answer is NewerCodeGone.
 func (r *Run) AskNewerCode(cause error) (NewerCode, error) {
-	newer, err := r.turn.world.NewerCode(r)
+	newer, err := r.world.NewerCode(r)
 	if err == nil && newer != NewerCodeRuns {
 		return newer, nil
 	}

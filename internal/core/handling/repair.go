@@ -84,7 +84,7 @@ func (r *Run) RepairTimers() {
 func (r *Run) replaceData(c *ownmsg.Change) error {
 	h := r.Handler()
 	r.Entity.Data, r.Entity.Upgrades = c.Data, c.Upgrades
-	if err := r.turn.rules.Upgrades.Apply(h.EntityCodec, &r.Entity); err != nil {
+	if err := r.rules.Upgrades.Apply(h.EntityCodec, &r.Entity); err != nil {
 		return err
 	}
 	return h.CheckData(h.EntityCodec, bytes.Clone(r.Entity.Data))

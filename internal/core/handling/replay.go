@@ -39,7 +39,7 @@ func (t *Turn) recall(job *Job) (then time.Time, again bool) {
 }
 
 // now is the store's time, as the handler is to see it.
-func (r *Run) now() time.Time { return r.turn.clock.Now().Add(-r.lag) }
+func (r *Run) now() time.Time { return r.clock.Now().Add(-r.lag) }
 
 // ActFor says that, until the returned function is called, the run acts on a message that was
 // put aside earlier. If that one was not handled before a rollback, its emits are new.

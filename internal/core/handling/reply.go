@@ -25,7 +25,7 @@ func (r *Run) Reply(to idgen.ID, v any) error {
 	if err != nil {
 		return Permanentf("reply: %w", untrusted.Error(err))
 	}
-	if most := min(limit.Reply, r.turn.world.MaxPayload()-answerRoom); len(data) > most {
+	if most := min(limit.Reply, r.world.MaxPayload()-answerRoom); len(data) > most {
 		return Permanentf("reply: it takes %d bytes; the limit is %d", len(data), most)
 	}
 

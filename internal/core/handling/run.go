@@ -23,9 +23,11 @@ import (
 // handler's context, which is how package fsm and sqlstore.Tx find it.
 //
 // The methods behind consumer.Msg and consumer.Entity may be called from
-// several goroutines; the others belong to the handler's own.
+// several goroutines; the others belong to the handler's own. A finished run's Job and turn
+// may have become another message's, so the former touch those only if it is not finished.
 type Run struct {
 	context.Context
+	*Setting
 
 	Job     *Job
 	Version int64    // of the entity; zero if there is none yet
@@ -34,6 +36,7 @@ type Run struct {
 	mu sync.Mutex
 	effects
 	turn           *Turn
+	watch          *Watch          // the turn's, or nil
 	value          any             // the job's
 	hookCtx        context.Context // the handler's context as the Around hooks left it
 	machine        *[]byte         // the diagram of the state machine that has run, if any
@@ -83,8 +86,15 @@ func (r *Run) Value(key any) any {
 	return r.Context.Value(key)
 }
 
+// Finished reports whether the run's handler has returned, or has been abandoned.
+func (r *Run) Finished() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.finished
+}
+
 // Handler returns the handler that is running.
-func (r *Run) Handler() *Handler { return &r.turn.rules.Handler }
+func (r *Run) Handler() *Handler { return &r.rules.Handler }
 
 // NewID returns a Snowflake ID. If there is none to be had, the run is void.
 func (r *Run) NewID() (idgen.ID, error) {
@@ -97,7 +107,7 @@ func (r *Run) newID() (idgen.ID, error) {
 	if r.finished {
 		return 0, ErrFinished
 	}
-	id, err := r.turn.world.NewID()
+	id, err := r.world.NewID()
 	if err != nil {
 		r.failure, r.fault = err, true
 	}
@@ -106,7 +116,7 @@ func (r *Run) newID() (idgen.ID, error) {
 
 // Emit buffers a message, to be published after delay if that is positive. It keeps header.
 func (r *Run) Emit(subject string, header nats.Header, v any, delay time.Duration) error {
-	rules := r.turn.rules
+	rules := r.rules
 	data, err := Marshal(rules.Handler.Codec, v)
 	if err != nil {
 		return Permanentf("emit to %q: %w", text.Clip(subject, 200), untrusted.Error(err))
@@ -118,7 +128,7 @@ func (r *Run) Emit(subject string, header nats.Header, v any, delay time.Duratio
 		rules.Inject(r.hookCtx, header)
 	}
 	entry := outbox.Entry{Subject: subject, Header: header, Data: data}
-	if err := entry.Check(r.turn.world.MaxPayload()); err != nil {
+	if err := entry.Check(r.world.MaxPayload()); err != nil {
 		return Permanentf("emit to %q: %w", text.Clip(subject, 200), err)
 	}
 
@@ -213,7 +223,7 @@ func (r *Run) Before() *envelope.Envelope { return &r.turn.Entity }
 
 // Revive decodes a message that was put aside earlier, for use within this run.
 func (r *Run) Revive(meta *Meta, data []byte) (any, error) {
-	decoded, err := r.turn.rules.decode(meta, data)
+	decoded, err := r.rules.decode(meta, data)
 	if err != nil {
 		return nil, err
 	}
@@ -223,7 +233,7 @@ func (r *Run) Revive(meta *Meta, data []byte) (any, error) {
 // call runs the user's handler inside the hooks.
 func (r *Run) call() (err error) {
 	defer untrusted.Recover(&err)
-	if around := r.turn.rules.Around; around != nil {
+	if around := r.rules.Around; around != nil {
 		return around(r, &r.Job.Meta, r.handle)
 	}
 	return r.handle(r)
@@ -281,7 +291,7 @@ func (r *Run) handle(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err = r.turn.rules.Upgrades.Apply(h.EntityCodec, &r.Entity); err != nil {
+	if err = r.rules.Upgrades.Apply(h.EntityCodec, &r.Entity); err != nil {
 		return err
 	}
 	err = h.Handle(ctx, h.Attach(value, &job.Meta, r), r)

@@ -21,9 +21,7 @@ type Turn struct {
 	// Watch may be set after Begin.
 	Watch *Watch
 
-	rules *Rules
-	world World
-	clock Clock
+	*Setting
 
 	claimed store.Entity
 	before  envelope.Envelope
@@ -40,9 +38,21 @@ type Turn struct {
 	token   store.Token // of running
 }
 
+// Setting is what the turns of one claim share. It never changes.
+type Setting struct {
+	rules *Rules
+	world World
+	clock Clock
+}
+
+// NewSetting returns the Setting of those three.
+func NewSetting(rules *Rules, world World, clock Clock) *Setting {
+	return &Setting{rules, world, clock}
+}
+
 // Begin starts a turn on an entity as it was claimed.
-func (t *Turn) Begin(rules *Rules, world World, clock Clock, claimed store.Entity) {
-	*t = Turn{rules: rules, world: world, clock: clock, claimed: claimed, version: claimed.Version, number: claimed.Number}
+func (t *Turn) Begin(setting *Setting, claimed store.Entity) {
+	*t = Turn{Setting: setting, claimed: claimed, version: claimed.Version, number: claimed.Number}
 	t.Entity, t.damage = envelope.Decode(claimed.Body)
 	t.before = t.Entity
 }
@@ -271,7 +281,7 @@ func (t *Turn) deadLetter(run *Run, token store.Token, cause error, block bool) 
 }
 
 func (t *Turn) newRun(ctx context.Context, job *Job) *Run {
-	run := &Run{Context: ctx, Job: job, Version: t.version, Number: idgen.ID(t.number), effects: t.effects, turn: t}
+	run := &Run{Context: ctx, Job: job, Version: t.version, Number: idgen.ID(t.number), effects: t.effects, turn: t, Setting: t.Setting, watch: t.Watch}
 	run.slot.Backend = t.world.Backend()
 	if t.added != nil {
 		run.slot.Earlier = t.added

@@ -79,4 +79,4 @@ func (u Upgrades) Apply(c Codec, e *envelope.Envelope) (err error) {
 }
 
 // Renames returns the old names of the machine's states.
-func (r *Run) Renames() machine.Renames { return r.turn.rules.Renames }
+func (r *Run) Renames() machine.Renames { return r.rules.Renames }

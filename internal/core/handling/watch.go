@@ -59,8 +59,8 @@ func (r *Run) Void() {
 
 // SetTimeout gives the handler that long from now.
 func (r *Run) SetTimeout(d time.Duration) {
-	if w := r.turn.Watch; w != nil {
-		w.SetTimeout(r, max(d, 1))
+	if r.watch != nil {
+		r.watch.SetTimeout(r, max(d, 1))
 	}
 }
 

@@ -106,7 +106,11 @@ func (s *Scheduler) nak(now time.Time, d *Delivery, delay time.Duration) {
 
 func (s *Scheduler) answer(now time.Time, d *Delivery, a broker.Answer) {
 	s.letGo(d)
-	s.send(now, a)
+	if a.Verb == broker.Ack && s.isCumulative(d) {
+		s.cumulative.of(d.Sequence).ack = a
+	} else {
+		s.send(now, a)
+	}
 }
 
 func (s *Scheduler) send(now time.Time, a broker.Answer) {

@@ -108,6 +108,7 @@ func (s *Scheduler) Committed(now time.Time, c *Commit) {
 			fallthrough
 		default:
 			s.answerAll(now, t)
+			t.spent = t.uneventful()
 		}
 		s.unlease(t)
 		s.end(now, t)

@@ -34,6 +34,7 @@ type Delivery struct {
 	lane    *lane // while it is held
 	arrived time.Time
 	touched time.Time // when JetStream last heard about it
+	runs    int       // how often a turn has come to it
 	suspect bool      // it has been taken over so often that it must run alone
 	failed  bool      // a handler has failed at it, or put it off
 
@@ -155,6 +156,9 @@ func (s *Scheduler) Delivered(now time.Time, deliveries []*Delivery) error {
 			in.inbox[d.Sequence] = now
 		}
 		in.deliveries[d.Feed], in.newest[d.Feed] = in.deliveries[d.Feed]+1, max(in.newest[d.Feed], d.Sequence)
+		if s.isCumulative(d) {
+			s.cumulative.of(d.Sequence)
+		}
 		switch {
 		case s.lanes.holds(d): // a copy, and the one ack settles both
 		case d.Skip != "":

@@ -23,6 +23,7 @@ func (s *Scheduler) NextRenewals(now time.Time) (renewals []Renewal) {
 		if tokens += len(t.items); tokens > store.MaxBatch {
 			renewals, tokens = append(renewals, Renewal{}), len(t.items)
 		}
+		t.renewed = true
 		r := &renewals[len(renewals)-1]
 		r.Leased, r.turns = append(r.Leased, t.leases()), append(r.turns, t)
 	}

@@ -40,6 +40,9 @@ type Config struct {
 	MaxHeld int
 	// AckSubject is broker.AckSubject, for the source.
 	AckSubject func(sequence, number uint64) string
+	// Cumulative says that an ack of the source settles all earlier messages too. It needs the
+	// Ordered policy, and one lane.
+	Cumulative bool
 	// ReplayUntil is the source's last sequence in a replay that has not caught up, or zero.
 	ReplayUntil uint64
 }
@@ -53,6 +56,8 @@ type Scheduler struct {
 	intake intake
 	gate   ackGate
 	replay replay
+
+	cumulative cumulative
 
 	claiming bool    // a claim is on its way
 	leased   []*Turn // the turns that hold leases
@@ -89,7 +94,9 @@ type Actions struct {
 	// Interrupts is turns whose handlers' contexts must be cancelled, with their Cause.
 	Interrupts []*Turn
 	Answers    []broker.Answer
-	Outcomes   []Outcome
+	// Notifies says that Notified must be called after the Answers.
+	Notifies bool
+	Outcomes []Outcome
 	// Forgive is leases that were lost by a worker that lives, so their messages did not kill it.
 	Forgive []store.Leased
 	// Rewind says that a message that an ordered key waits for does not come.
@@ -104,7 +111,8 @@ type Outcome struct {
 }
 
 // Actions returns what has gathered since the last call.
-func (s *Scheduler) Actions() Actions {
+func (s *Scheduler) Actions(now time.Time) Actions {
+	s.ackRun(now)
 	actions := s.actions
 	s.actions = Actions{}
 	return actions

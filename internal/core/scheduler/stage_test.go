@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/onceflow/onceflow/idgen"
 	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/fault"
@@ -65,6 +67,7 @@ func (s *stage) command(name string, args []string) {
 		"owned":     func(args []string) { s.s.Owned(s.now.Add(s.duration(args[0]))) },
 		"silence":   func([]string) { s.confirming = false },
 		"confirm":   func([]string) { s.confirming = true; s.s.Confirmed(s.now, s.now, lease) },
+		"notified":  func([]string) { s.s.Notified() },
 		"changed":   func([]string) { s.s.Changed() },
 		"stop":      func(args []string) { s.s.Stop(s.now.Add(s.duration(args[0]))) },
 		"abandon":   func([]string) { s.s.Abandon(fault.ErrLeaseLost) },
@@ -80,7 +83,7 @@ func (s *stage) command(name string, args []string) {
 
 // act prints the scheduler's actions.
 func (s *stage) act() {
-	actions := s.s.Actions()
+	actions := s.s.Actions(s.now)
 	for _, t := range actions.Interrupts {
 		s.say("interrupt: %v", t.Cause)
 	}
@@ -88,6 +91,9 @@ func (s *stage) act() {
 		verb := map[broker.Verb]string{broker.Ack: "ack", broker.Nak: "nak", broker.Extend: "extend"}[a.Verb]
 		if a.Delay > 0 {
 			a.Reply += " for " + a.Delay.String()
+		}
+		if a.Notice != nil {
+			a.Reply += " after its notice"
 		}
 		s.say("%s %s", verb, a.Reply)
 	}
@@ -128,7 +134,7 @@ func settings(args []string) map[string]string {
 	return set
 }
 
-// start [ordered] [blocking] [concurrency=N] [timeout=D] [rate=N] [breaker] [held=N]
+// start [ordered] [cumulative] [blocking] [concurrency=N] [timeout=D] [rate=N] [breaker] [held=N]
 func (s *stage) start(args []string) {
 	set := settings(args)
 	s.rules = handling.Rules{
@@ -151,7 +157,8 @@ func (s *stage) start(args []string) {
 		s.rules.Rate = gate.Rate{N: int(s.number(set["rate"])), Per: time.Second}
 	}
 	if s.rules.Ordered {
-		s.rules.Handler.Keyed, cfg.Policy = true, scheduler.Ordered{}
+		cfg.Policy, cfg.Cumulative = scheduler.Ordered{}, set["cumulative"] != ""
+		s.rules.Handler.Keyed = !cfg.Cumulative
 	}
 	s.s, s.confirming = scheduler.New(s.now, cfg), true
 	s.s.Confirmed(s.now, s.now, lease)
@@ -159,6 +166,7 @@ func (s *stage) start(args []string) {
 
 // deliver MESSAGE... A message takes the next sequence, or with @N that one again. The word
 // "astray" stands for a delivery that is lost on the way, and "settled" for one that needs only an ack.
+// A message that ends in ? has a caller.
 func (s *stage) deliver(messages []string) {
 	var batch []*scheduler.Delivery
 	for _, message := range messages {
@@ -169,7 +177,11 @@ func (s *stage) deliver(messages []string) {
 		}
 		s.sequence, s.deliveries = max(s.sequence, seq), s.deliveries+1
 		d := &scheduler.Delivery{Sequence: seq, Number: s.deliveries, Reply: fmt.Sprint(seq)}
-		s.rules.Identify(&d.Job, handling.Meta{Sequence: seq}, []byte(message))
+		meta := handling.Meta{Consumer: s.rules.Name, Sequence: seq}
+		if strings.HasSuffix(message, "?") {
+			meta.Header = nats.Header{ownmsg.CallHeader: {ownmsg.Names(s.rules.Name).Call("digest")}}
+		}
+		s.rules.Identify(&d.Job, meta, []byte(message))
 		if message == "settled" {
 			d.Skip = handling.Duplicate
 		}
@@ -198,6 +210,10 @@ func (s *stage) room([]string) {
 	s.s.Pulled(s.now, scheduler.Source)
 }
 
+func keyName(key string) string {
+	return cmp.Or(strings.TrimPrefix(key, handling.WholeStream), "no key")
+}
+
 func names(t *scheduler.Turn) (ids []string) {
 	for _, it := range t.Items() {
 		ids = append(ids, it.Meta.ID)
@@ -211,7 +227,7 @@ func (s *stage) nextClaim([]string) {
 	}
 	for i, t := range s.claim.Turns {
 		alone := map[bool]string{true: " alone"}[s.claim.Alone]
-		s.say("%s: %s%s", cmp.Or(s.claim.Groups[i].Key, "no key"), strings.Join(names(t), " "), alone)
+		s.say("%s: %s%s", keyName(s.claim.Groups[i].Key), strings.Join(names(t), " "), alone)
 	}
 }
 
@@ -235,7 +251,7 @@ func (s *stage) claimed(args []string) {
 				token.Token.Strikes = handling.MaxStrikes
 			}
 		}
-		t.Begin(&s.rules, s, s, s.entities[g.Key])
+		t.Begin(handling.NewSetting(&s.rules, s, s), s.entities[g.Key])
 	}
 	s.s.Claimed(s.now, s.now, &s.claim)
 }
@@ -295,7 +311,7 @@ func (s *stage) nextCommit([]string) {
 		for _, token := range g.Tokens {
 			states = append(states, map[store.State]string{store.Done: "done", store.Dead: "dead", store.Released: "released"}[token.Token.State])
 		}
-		s.say("%s: %s; entries: %d", cmp.Or(g.Key, "no key"), strings.Join(states, " "), g.Entries)
+		s.say("%s: %s; entries: %d", keyName(g.Key), strings.Join(states, " "), g.Entries)
 	}
 }
 

@@ -34,6 +34,7 @@ func (s *Scheduler) slotFree() bool {
 // start notes that a turn's Current handler is about to be called.
 func (s *Scheduler) start(now time.Time, t *Turn) {
 	t.started, t.deadline = now, time.Time{}
+	t.Current().runs++
 	if s.cfg.Timeout > 0 {
 		s.SetTimeout(now, t, s.cfg.Timeout)
 	}

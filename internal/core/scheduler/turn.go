@@ -58,6 +58,8 @@ type Turn struct {
 	alone    bool // it is a suspect's
 	probe    bool // it may pass an open breaker
 	timedOut bool
+	renewed  bool // a Renewal has named it
+	spent    bool // it is committed, and may be recycled
 }
 
 // Item is one message of a turn.
@@ -86,8 +88,8 @@ func (t *Turn) leases() store.Leased {
 
 // newTurn moves up to n of a lane's messages into a turn. seen is scratch space.
 func newTurn(ln *lane, n int, seen map[store.TokenID]int) *Turn {
-	t := &Turn{lane: ln}
-	t.items = slices.Grow(t.first[:0], min(n, len(ln.queue)))
+	t := spareTurns.Get().(*Turn)
+	t.lane, t.items = ln, slices.Grow(t.first[:0], min(n, len(ln.queue)))
 	several, taken := len(ln.queue) > 1, 0
 	for _, d := range ln.queue {
 		if i, known := seen[d.Token]; known { // a claim names no token twice

@@ -2,6 +2,7 @@ package natsmodel
 
 import (
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/internal/core/broker"
 )
@@ -211,12 +213,18 @@ func (s *Server) answer(a broker.Answer, sent time.Duration) {
 	}
 	seq := of.message.Sequence
 	switch u, pending := d.unacked[seq]; {
+	case a.Verb == broker.Ack && d.config.AckPolicy == jetstream.AckAllPolicy && seq <= d.reached:
+		mistaken := d.stream.Get(seq) != of.message
+		for _, earlier := range slices.Sorted(maps.Keys(d.unacked)) {
+			if earlier <= seq && mistaken {
+				d.ack(earlier, of.message, sent)
+			} else if earlier <= seq {
+				d.ack(earlier, d.stream.Get(earlier), sent)
+			}
+		}
 	case !pending:
 	case a.Verb == broker.Ack:
-		d.settle(seq)
-		if m := d.stream.Get(seq); m != nil && s.Watcher != nil {
-			s.Watcher.Acked(d.stream, m, of.message, sent)
-		}
+		d.ack(seq, of.message, sent)
 	case a.Verb == broker.Extend: // a redelivery that is queued stays so
 		d.putOff(seq, u, d.config.AckWait)
 	case of.number > d.deliveries+1:
@@ -225,5 +233,13 @@ func (s *Server) answer(a broker.Answer, sent time.Duration) {
 		d.putOff(seq, u, a.Delay)
 	default:
 		d.enqueue(seq)
+	}
+}
+
+// ack settles a sequence, by an ack that was meant for a message.
+func (d *Durable) ack(seq uint64, meant *Message, sent time.Duration) {
+	d.settle(seq)
+	if m, w := d.stream.Get(seq), d.stream.server.Watcher; m != nil && w != nil {
+		w.Acked(d.stream, m, meant, sent)
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/onceflow/onceflow/internal/testing/sim/loop"
 )
 
-// Durable is a durable pull consumer with explicit acks.
+// Durable is a durable pull consumer with explicit or cumulative acks.
 type Durable struct {
 	stream  *Stream
 	config  jetstream.ConsumerConfig
@@ -72,7 +72,7 @@ func (s *Stream) complete(cfg jetstream.ConsumerConfig) (jetstream.ConsumerConfi
 }
 
 // CreateDurable creates a durable consumer, unless it exists with the same settings. Of these it
-// obeys the filters, AckWait, MaxDeliver, MaxAckPending, HeadersOnly, PauseUntil, and a start at
+// obeys the filters, AckPolicy, AckWait, MaxDeliver, MaxAckPending, HeadersOnly, PauseUntil, and a start at
 // the first message, at a sequence or after the last.
 func (s *Stream) CreateDurable(cfg jetstream.ConsumerConfig) (*Durable, error) {
 	cfg, err := s.complete(cfg)

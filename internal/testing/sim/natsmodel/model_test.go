@@ -35,6 +35,19 @@ var stories = map[string]func(*stage){
 		s.answer(got[0], broker.Ack, 0)
 		s.durable("floor 2, reached 3, deliveries 3, unacked 1, pending 0")
 	},
+	"a cumulative ack settles all before it, unless it lies beyond what is delivered": func(s *stage) {
+		s.begin(jetstream.ConsumerConfig{AckWait: long, AckPolicy: jetstream.AckAllPolicy}, 4)
+		got := s.pull("1#1 2#2 3#3 4#4")
+		s.answer(got[1], broker.Ack, 0)
+		s.durable("floor 2, reached 4, deliveries 4, unacked 2, pending 0")
+		s.is(s.ResetConsumer(s.ctx, "S", "d", 0), nil)
+		again := s.pull("3#1")
+		s.answer(got[3], broker.Ack, 0)
+		s.answer(again[0], broker.Nak, 0)
+		s.durable("floor 2, reached 3, deliveries 1, unacked 1, pending 1")
+		s.answer(got[2], broker.Ack, 0)
+		s.durable("floor 3, reached 3, deliveries 1, unacked 0, pending 1")
+	},
 	"an unacked message comes again, and an old ack settles it": func(s *stage) {
 		s.begin(jetstream.ConsumerConfig{AckWait: short}, 1)
 		first := s.pull("1#1")
