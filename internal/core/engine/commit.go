@@ -22,6 +22,7 @@ type committer struct {
 	scope     store.Scope
 	retention time.Duration
 	witness   *witness
+	acker     *acker
 	relay     *relay.Relay
 	gates     *gates
 }
@@ -120,7 +121,8 @@ func (c *committer) finishTx(tx store.Tx, commit *scheduler.Commit, began time.T
 	return nil, nil
 }
 
-// committed has the messages acked, and then hands the outbox to the relay.
+// committed has the messages acked, and then hands the outbox to the relay. Hooks come last, so
+// that no emit waits for them.
 func (c *committer) committed(commit *scheduler.Commit, began time.Time) {
 	probe.At(probe.Committed)
 	if err := c.witness.endCommit(c.life.work, commit); err != nil {
@@ -128,16 +130,20 @@ func (c *committer) committed(commit *scheduler.Commit, began time.Time) {
 		return
 	}
 	took, claimedAt := c.Host.Now().Sub(began), commit.Turns[0].Began()
-	var ownedUntil time.Time
+	var (
+		ownedUntil time.Time
+		outcomes   []scheduler.Outcome
+	)
 	c.pipeline.do(func(s *scheduler.Scheduler, now time.Time) {
 		s.Committed(now, commit)
-		ownedUntil = s.OwnedUntil()
+		ownedUntil, outcomes = s.OwnedUntil(), s.TakeOutcomes()
 	})
 	probe.At(probe.Acked)
 
 	if err := c.relay.Send(c.life.work, commit.Groups, began, claimedAt, ownedUntil); err != nil && c.life.work.Err() == nil {
 		c.cfg.Logger.Error("emitted messages stay in the outbox", "error", err)
 	}
+	c.acker.report(outcomes)
 	hooks := c.cfg.Committed
 	untrusted.Each(len(hooks), func(i int) { hooks[i](commit.Messages(), took) }, c.hookBroke)
 }

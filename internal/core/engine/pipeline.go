@@ -25,16 +25,17 @@ type pipeline struct {
 // step is the goroutines that wait for one kind of work.
 type step struct {
 	// due reports whether there is such work, or there will be none any more.
-	due     func(*scheduler.Scheduler, time.Time) bool
-	signal  host.Signal
-	waiting int
-	woken   bool // one is on its way; if there is work for more, it wakes the next
+	due func(*scheduler.Scheduler, time.Time) bool
+	// waiting has a signal for each that waits. The last to come is woken first, since its stack is
+	// still grown and in the processor's cache.
+	waiting, spare []host.Signal
+	woken          bool // one is on its way; if there is work for more, it wakes the next
 }
 
 func (p *pipeline) newStep(due func(*scheduler.Scheduler, time.Time) bool) *step {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	st := &step{due: due, signal: host.NewSignal()}
+	st := &step{due: due}
 	p.steps = append(p.steps, st)
 	return st
 }
@@ -59,30 +60,40 @@ func (p *pipeline) do(call func(s *scheduler.Scheduler, now time.Time)) {
 
 // await is do, once a step's work is due.
 func (p *pipeline) await(st *step, call func(s *scheduler.Scheduler, now time.Time)) {
-	for waited := false; ; waited = true {
-		due := false
+	var signal host.Signal
+	for {
 		p.do(func(s *scheduler.Scheduler, now time.Time) {
-			if waited {
-				st.waiting, st.woken = st.waiting-1, false
+			if signal != nil {
+				st.spare, st.woken, signal = append(st.spare, signal), false, nil
 			}
-			if due = st.due(s, now); due {
+			if st.due(s, now) {
 				call(s, now)
-			} else {
-				st.waiting++
+				return
 			}
+			if len(st.spare) == 0 {
+				st.spare = append(st.spare, host.NewSignal())
+			}
+			signal = pop(&st.spare)
+			st.waiting = append(st.waiting, signal)
 		})
-		if due {
+		if signal == nil {
 			return
 		}
-		p.host.Wait(context.Background(), st.signal, 0)
+		p.host.Wait(context.Background(), signal, 0)
 	}
+}
+
+func pop(signals *[]host.Signal) host.Signal {
+	last := (*signals)[len(*signals)-1]
+	*signals = (*signals)[:len(*signals)-1]
+	return last
 }
 
 func (p *pipeline) wake(now time.Time) {
 	for _, st := range p.steps {
-		if st.waiting > 0 && !st.woken && st.due(p.scheduler, now) {
+		if len(st.waiting) > 0 && !st.woken && st.due(p.scheduler, now) {
 			st.woken = true
-			st.signal.Notify()
+			pop(&st.waiting).Notify()
 		}
 	}
 	if next := p.scheduler.NextTick(); next.Before(p.tickAt) {

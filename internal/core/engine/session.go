@@ -172,7 +172,7 @@ func (s *session) startSteps() {
 	}
 	claimer := &claimer{env: s.env, life: s.life, pipeline: s.pipeline, scope: b.scope, progress: b.progress, witness: s.witness, world: s.world}
 	s.intake.Go(claimer.run)
-	committer := &committer{env: s.env, life: s.life, pipeline: s.pipeline, scope: b.scope, retention: b.progress.tokenLife(), witness: s.witness, relay: s.relay, gates: gates}
+	committer := &committer{env: s.env, life: s.life, pipeline: s.pipeline, scope: b.scope, retention: b.progress.tokenLife(), witness: s.witness, acker: s.acker, relay: s.relay, gates: gates}
 	s.committer.Go(committer.run)
 	(&runners{env: s.env, life: s.life, pipeline: s.pipeline, committer: committer, gates: gates, abandoned: &s.world.abandoned, group: s.handlers}).start()
 

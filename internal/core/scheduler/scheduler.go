@@ -118,6 +118,12 @@ func (s *Scheduler) Actions(now time.Time) Actions {
 	return actions
 }
 
+// TakeOutcomes takes the Outcomes out of the next Actions.
+func (s *Scheduler) TakeOutcomes() (outcomes []Outcome) {
+	outcomes, s.actions.Outcomes = s.actions.Outcomes, nil
+	return outcomes
+}
+
 // NextTick returns when Tick is next due.
 func (s *Scheduler) NextTick() time.Time {
 	next := s.upkeepAt
