@@ -12,7 +12,7 @@ import (
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
 )
 
-// RepairEvent, "onceflow.repair", is the event of a repair, in the history and for Config.OnTransition.
+// RepairEvent is "onceflow.repair", the event of a repair in the history and for Config.OnTransition.
 // That is called if the repair changes the state, and can refuse it with an error. The handler sees the
 // repair as a timer of this name.
 const RepairEvent = envelope.RepairTimer

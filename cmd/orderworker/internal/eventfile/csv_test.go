@@ -130,7 +130,7 @@ func TestABadRowRefusesTheWholeFile(t *testing.T) {
 func TestJSONIsNotTakenForCSV(t *testing.T) {
 	const event = `{"id":1,"type":"order.shipped","order_id":1}`
 	for file, want := range map[string]string{
-		" \n":                             "",
+		"":                                "",
 		"[\n]":                            "",
 		"[7]":                             "line 1, item 1: the event is not a JSON object: 7\n",
 		"7\n" + event:                     "line 1: the event is not a JSON object: 7\n" + event + "\n",
