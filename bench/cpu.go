@@ -25,10 +25,13 @@ func (c cpu) minus(o cpu) cpu {
 
 // readCPU charges each process with its children, living or dead: PostgreSQL's
 // backends, and the rewrite of Redis's append-only file.
-func readCPU(s *scope, worker, nats, store int) cpu {
+func readCPU(s *scope, nats, store int, workers []int) cpu {
 	const parent, firstTime, lastTime = 1, 11, 14 // fields after the program's name
 	var c cpu
-	accounts := map[int]*float64{worker: &c.Worker, nats: &c.NATS, store: &c.Store}
+	accounts := map[int]*float64{nats: &c.NATS, store: &c.Store}
+	for _, pid := range workers {
+		accounts[pid] = &c.Worker
+	}
 	delete(accounts, 0) // no store
 	files, err := filepath.Glob("/proc/[0-9]*/stat")
 	s.check(err, "list the processes")

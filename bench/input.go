@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/bench/internal/job"
+	"github.com/onceflow/onceflow/internal/format/partition"
 )
 
 const (
@@ -22,12 +23,13 @@ const (
 // input describes the events of a run. Two inputs that differ only in events are
 // the same up to the end of the shorter.
 type input struct {
-	events     int
-	adjacent   bool // an order's events follow each other
-	hotEvery   int  // one event in so many is about the hot order; zero for none
-	same       bool // all events are copies of the first
-	duplicates bool
-	idLength   int
+	events      int
+	adjacent    bool // an order's events follow each other
+	hotEvery    int  // one event in so many is about the hot order; zero for none
+	same        bool // all events are copies of the first
+	duplicates  bool
+	partitioned bool // subjects carry the partition
+	idLength    int
 }
 
 // event returns event number n.
@@ -51,6 +53,13 @@ func (in input) event(n int) job.Event {
 		e.PaymentID = "p-" + strconv.Itoa(order)
 	}
 	return e
+}
+
+func (in input) subject(n int) string {
+	if !in.partitioned {
+		return job.EventSubject
+	}
+	return "orders." + strconv.Itoa(partition.Layout{Count: job.Partitions}.OfKey(in.event(n).OrderID))
 }
 
 // hot reports whether event number n is one of those that are given to the hot order.
@@ -93,11 +102,11 @@ func (in input) load(s *scope, dir string) {
 	send := func(n int) {
 		// One acknowledged publish now and then keeps the server from falling behind.
 		if sent++; sent%2000 == 0 {
-			_, err := server.js.Publish(s.ctx, job.EventSubject, in.payload(s, n))
+			_, err := server.js.Publish(s.ctx, in.subject(n), in.payload(s, n))
 			s.check(err, "load the input")
 			return
 		}
-		s.check(server.js.Conn().Publish(job.EventSubject, in.payload(s, n)), "load the input")
+		s.check(server.js.Conn().Publish(in.subject(n), in.payload(s, n)), "load the input")
 	}
 	for n := range in.events {
 		send(n)

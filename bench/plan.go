@@ -37,6 +37,8 @@ type contender struct {
 	maxAckPending int
 	concurrency   int
 	pipeline      bool
+	workers       int           // of a partitioned consumer
+	wait          time.Duration // of their handler
 	lease         time.Duration // zero for defaultLease
 	sweep         []int         // the concurrencies that -sweep tries
 	recovery      time.Duration // how long work that was acked may wait after a kill
@@ -168,6 +170,7 @@ var workloads = []workload{
 	{"slow", "A handler that waits 20 ms", rate, measureRate, []contender{
 		onceflow.does(job.Slow, everysec, input{events: 6400}),
 	}},
+	partitionsWorkload,
 	{"growth", "Ten times the orders", rate, measureRate, []contender{
 		orders.as("small", "onceflow").notifies(everysec, 24_000),
 		orders.as("large", "onceflow, ten times").notifies(everysec, 240_000),

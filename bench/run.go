@@ -35,6 +35,8 @@ type run struct {
 	storePID int
 	storeLog string
 	process  *testenv.Process
+	others   []*testenv.Process // the further workers of a partitioned consumer
+	paused   []string           // the durable consumers that resume ends the pause of
 }
 
 // startServers starts NATS on a copy of the loaded folder, and the contender's store.
@@ -64,7 +66,7 @@ func (r *run) createDurable() {
 	}
 	switch {
 	case r.program != peer:
-		spec := durable.Spec{Owner: job.Durable, Stream: job.Events, Name: job.Durable, AckWait: r.settings.Lease}
+		spec := durable.Spec{Owner: job.Durable, Stream: job.Events, Name: job.Durable, Subjects: job.Subjects(r.settings), AckWait: r.settings.Lease}
 		spec.Cumulative = r.ordered && r.work == job.Count // which has no keys
 		_, err = r.nats.js.CreateConsumer(r.ctx, spec.Stream, spec.Config())
 	case r.push:
@@ -76,11 +78,14 @@ func (r *run) createDurable() {
 	r.check(err, "create the durable consumer")
 	_, err = r.nats.js.PauseConsumer(r.ctx, job.Events, job.Durable, time.Now().Add(time.Hour))
 	r.check(err, "pause the durable consumer")
+	r.paused = []string{job.Durable}
 }
 
 func (r *run) resume() {
-	_, err := r.nats.js.ResumeConsumer(r.ctx, job.Events, job.Durable)
-	r.check(err, "resume the durable consumer")
+	for _, name := range r.paused {
+		_, err := r.nats.js.ResumeConsumer(r.ctx, job.Events, name)
+		r.check(err, "resume the durable consumer")
+	}
 }
 
 func (r *run) launch() {
@@ -126,10 +131,20 @@ func (r *run) checkAlive() {
 }
 
 func (r *run) stop() {
-	r.process.Signal(syscall.SIGTERM)
-	if code := r.process.Wait(); code != 0 {
-		r.Fatalf("the contender exited with code %d", code)
+	for _, p := range append(r.others, r.process) {
+		p.Signal(syscall.SIGTERM)
+		if code := p.Wait(); code != 0 {
+			r.Fatalf("the contender exited with code %d", code)
+		}
 	}
+}
+
+func (r *run) cpu() cpu {
+	workers := []int{r.process.PID()}
+	for _, p := range r.others {
+		workers = append(workers, p.PID())
+	}
+	return readCPU(r.scope, r.nats.PID(), r.storePID, workers)
 }
 
 // toggleProfile starts or ends the profile, if there is one, and waits for the answer.
@@ -144,19 +159,21 @@ func (r *run) toggleProfile(answer string) {
 func (r *run) timed(work func()) sample {
 	syscall.Sync()
 	r.toggleProfile("profile started")
-	before := readCPU(r.scope, r.process.PID(), r.nats.PID(), r.storePID)
+	before := r.cpu()
 	began := time.Now()
 	r.resume()
 	work()
 	result := sample{Events: r.input.events, Seconds: time.Since(began).Seconds()}
-	result.CPU = readCPU(r.scope, r.process.PID(), r.nats.PID(), r.storePID).minus(before)
+	result.CPU = r.cpu().minus(before)
 	r.toggleProfile("profile written")
 	return result
 }
 
 // remaining is zero once all is acked and published.
-func (r *run) remaining() int {
-	left := r.nats.unacked(r.scope)
+func (r *run) remaining() (left int) {
+	if r.workers == 0 { // the consumer's own durable consumer follows partitions only once a second
+		left = r.nats.unacked(r.scope)
+	}
 	if r.work == job.Notify {
 		left = max(left, r.input.distinct().events-r.nats.stored(r.scope, job.Notifications))
 	}

@@ -39,6 +39,7 @@ var targets = []target{
 	{"slow", "A 20 ms handler: rate against what its concurrency allows", func(m measurement) []float64 {
 		return m.greatest(func(s sample) float64 { return s.rate() * job.Wait.Seconds() / defaultConcurrency }, "onceflow")
 	}, 0.9, 0},
+	{"partitions", "Partitions, a 20 ms handler: four workers' rate against one's", ratio(sample.rate, "four", "one"), 3.5, 0},
 	{"growth", "Ten times the events and orders: rate against the smaller run", ratio(sample.rate, "large", "small"), 0.85, 0},
 	{"replay", "Replay: rate against bare JetStream", ratio(sample.rate, "onceflow", "bare"), 0.8, 0},
 	{"latency", "Idle latency: p50 against the hand-written worker", ratio(sample.p50, "onceflow", "handwritten"), 0, 1.2},

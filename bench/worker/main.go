@@ -59,6 +59,9 @@ func openStore(ctx context.Context, url string) (*idem.Store, error) {
 
 func newConsumer(js jetstream.JetStream, store *idem.Store, s job.Settings, tally job.Tally) (*consumer.Consumer, error) {
 	cfg := consumer.Config{Name: job.Durable, Stream: job.Events, Ordered: s.Ordered}
+	if s.Partitions > 0 {
+		cfg.Subjects, cfg.Partitions, cfg.PartitionToken, cfg.Concurrency = job.Subjects(s), s.Partitions, s.PartitionToken, s.Concurrency
+	}
 	id := consumer.WithID(func(m *message) string { return m.Data.ID })
 	switch s.Work {
 	case job.Insert:
@@ -68,6 +71,9 @@ func newConsumer(js jetstream.JetStream, store *idem.Store, s job.Settings, tall
 	case job.Notify:
 		return consumer.NewKeyed(js, store, cfg, orderID,
 			func(_ context.Context, m *message, order *consumer.Entity[job.Order]) error {
+				if s.Wait > 0 {
+					time.Sleep(s.Wait)
+				}
 				return m.Emit(job.NotifySubject, order.Data.Apply(m.Data))
 			}, id)
 	}

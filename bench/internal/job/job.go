@@ -26,6 +26,8 @@ const (
 	Retention = 7 * 24 * time.Hour
 	// Wait is how long the handler of Slow takes.
 	Wait = 20 * time.Millisecond
+	// Partitions is how many a partitioned consumer has, and PartitionToken where subjects may carry theirs.
+	Partitions, PartitionToken = 16, 2
 	// Subscribed is what a contender with a push consumer prints once it is ready.
 	Subscribed = "subscribed"
 )
@@ -56,6 +58,17 @@ type Settings struct {
 	Lease       time.Duration
 	Events      int
 	TallyFile   string
+
+	Partitions, PartitionToken int
+	Wait                       time.Duration // of the handler of Notify
+}
+
+// Subjects returns the filter of onceflow's consumer, which needs one only to find partitions in.
+func Subjects(s Settings) []string {
+	if s.PartitionToken == 0 {
+		return nil
+	}
+	return []string{"orders.>"}
 }
 
 // Main runs a contender until SIGTERM, and then saves its tally.

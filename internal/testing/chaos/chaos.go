@@ -81,6 +81,7 @@ type Settings struct {
 
 	Handler          Handler
 	Ordered          bool
+	Partitions       int
 	Version          int
 	Lease, Retention time.Duration
 	Journal          time.Duration

@@ -62,6 +62,9 @@ func (s setup) name() string {
 	if s.Ordered {
 		name += "-ordered"
 	}
+	if s.Partitions > 0 {
+		name += "-partitions"
+	}
 	if s.Journal > 0 {
 		name += "-journal"
 	}

@@ -36,7 +36,7 @@ func newConsumer(js jetstream.JetStream, store *idem.Store, settings chaos.Setti
 	}
 	cfg := consumer.Config{
 		Name: chaos.Consumer, Stream: chaos.InStream,
-		Ordered: l.Ordered, Version: l.Version, Lease: l.Lease, Retention: l.Retention, Journal: l.Journal,
+		Ordered: l.Ordered, Partitions: l.Partitions, Version: l.Version, Lease: l.Lease, Retention: l.Retention, Journal: l.Journal,
 		MaxAttempts: 1000,
 		Backoff:     func(attempt int) time.Duration { return l.Backoff << min(attempt-1, 2) },
 	}
