@@ -27,6 +27,7 @@ func TestARollingDeployFromTheFirstRelease(t *testing.T) {
 		"sqlite":                {store: sqliteURL, long: true},
 		"postgres":              {store: postgresURL, long: true},
 		"redis, ordered":        {store: redisURL, flags: []string{"--ordered"}, long: true},
+		"redis, to partitions":  {store: redisURL, flags: []string{"--ordered"}, added: []string{"--partitions", "4"}, long: true},
 		"redis, with a journal": {store: redisURL, added: []string{"--journal", "1h"}, long: true},
 	} {
 		t.Run(name, func(t *testing.T) {
