@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -24,7 +25,6 @@ func TestThreeWorkersShareSixPartitionsThroughKills(t *testing.T) {
 	var status struct {
 		Workers []struct {
 			PID      int
-			Standby  bool
 			Outcomes struct{ Done int }
 		}
 	}
@@ -39,7 +39,12 @@ func TestThreeWorkersShareSixPartitionsThroughKills(t *testing.T) {
 		}
 		return each
 	}
-	s.awaitEqualShares(3)
+	testenv.Eventually(t, "equal shares", func() bool {
+		return !slices.ContainsFunc(workers, func(w runningWorker) bool {
+			shares := regexp.MustCompile(`running partitions.*`).FindAllString(w.Output(), -1)
+			return shares == nil || !regexp.MustCompile(`\[\d \d]`).MatchString(shares[len(shares)-1])
+		})
+	})
 	s.audit(traffic.Watch{Quiet: siteLease})
 	before := done()
 	s.publish(further...)
@@ -49,7 +54,7 @@ func TestThreeWorkersShareSixPartitionsThroughKills(t *testing.T) {
 		return len(after) == 3 && min(after[0]-before[0], after[1]-before[1], after[2]-before[2]) >= len(further)/4
 	})
 
-	last := map[string]int{}
+	last := map[string]int64{}
 	for _, n := range streams.Notifications {
 		if last[n.OrderID]++; n.Seq != last[n.OrderID] {
 			t.Fatalf("notification %d of order %s is at place %d in the stream", n.Seq, n.OrderID, last[n.OrderID])
