@@ -64,27 +64,64 @@ func benchClaimCommit(b *testing.B, flavor testenv.Flavor, kind string, size int
 	b.ReportMetric(infoNumber(b, client, "aof_current_size")/float64(messages), "aof-B/msg")
 }
 
-// BenchmarkTokenMemory reports used_memory for each finished token. Redis doubles
-// its hash tables at powers of two, so the counts are just below one, just above
-// it, and midway to the next.
-func BenchmarkTokenMemory(b *testing.B) {
-	for _, flavor := range benchFlavors {
-		for _, tokens := range []int{250_000, 275_000, 375_000} {
-			b.Run(fmt.Sprintf("%s/%d", flavor, tokens), func(b *testing.B) {
-				client := testenv.Redis(b, flavor, "--appendonly", "no").Client(b)
-				backend, ctx := open(b, client, Config{}), b.Context()
+// BenchmarkFormats reports the server's time for a message that has no outbox, timer or index entry, as
+// each format is written. A key gets four messages, and an entity of 200 bytes.
+func BenchmarkFormats(b *testing.B) {
+	const n = 100_000
+	for kind, f := range map[string]traffic{"keyless": {to: n}, "keyed": {to: n, key: keysOf(n / 4), body: make([]byte, 200)}} {
+		for format := 1; format <= 2; format++ {
+			b.Run(fmt.Sprint(kind, "/", format), func(b *testing.B) {
+				backend, client := benchServer(b, testenv.Redis7)
+				cpu := func() float64 { return infoNumber(b, client, "used_cpu_user") + infoNumber(b, client, "used_cpu_sys") }
 				for b.Loop() {
-					must(b, client.FlushAll(ctx).Err())
-					before := infoNumber(b, client, "used_memory")
-					for batch := range tokens / 1000 {
-						claim := newClaim(store.Scope{Name: "orders"}, false, names(fmt.Sprint(batch, "-"), 1000)...)
-						must(b, backend.Claim(ctx, claim))
-						must(b, backend.Commit(ctx, newCommit(claim)))
+					must(b, client.FlushAll(b.Context()).Err())
+					scope, start, commands := bind(b, backend), cpu(), infoNumber(b, client, "total_commands_processed")
+					if format == 1 {
+						scope = unchecked(scope.Name)
 					}
-					time.Sleep(3 * time.Second) // for rehashing to end and buffers to shrink
-					b.ReportMetric((infoNumber(b, client, "used_memory")-before)/float64(tokens), "B/token")
+					f.wantNew(b, backend, scope, n)
+					b.ReportMetric((cpu()-start)*1e6/n, "redis-µs/msg")
+					b.ReportMetric((infoNumber(b, client, "total_commands_processed")-commands)/n, "commands/msg")
 				}
 			})
 		}
+	}
+}
+
+// BenchmarkTokenMemory reports the growth of used_memory for each finished token, at several counts.
+// Where keys have entities, each has had one message before the measurement, and then gets three.
+func BenchmarkTokenMemory(b *testing.B) {
+	for _, flavor := range benchFlavors {
+		for _, kind := range []string{"keyless", "one key", "entities"} {
+			for _, tokens := range []int{20_000, 30_000, 41_000, 100_000, 1_000_000, 3_000_000} {
+				b.Run(fmt.Sprintf("%s/%s/%d", flavor, kind, tokens), func(b *testing.B) { benchTokenMemory(b, flavor, kind, tokens) })
+			}
+		}
+	}
+}
+
+func benchTokenMemory(b *testing.B, flavor testenv.Flavor, kind string, tokens int) {
+	client := testenv.Redis(b, flavor, "--appendonly", "no").Client(b)
+	backend := open(b, client, Config{})
+	used := func() float64 {
+		time.Sleep(500 * time.Millisecond) // for rehashing to end
+		return infoNumber(b, client, "used_memory") - infoNumber(b, client, "mem_clients_normal")
+	}
+	for b.Loop() {
+		f := traffic{to: 2000} // loads the scripts, and has Redis allocate its statistics of each command
+		f.handle(b, backend, bind(b, backend))
+		must(b, client.FlushAll(b.Context()).Err())
+		scope := bind(b, backend)
+		switch f.to = 0; kind {
+		case "one key":
+			f.key, f.body = keysOf(1), make([]byte, 200)
+		case "entities":
+			f.to, f.key, f.body = tokens/3, keysOf(tokens/3), make([]byte, 200)
+		}
+		f.handle(b, backend, scope)
+		before := used()
+		f.from, f.to = f.to, f.to+tokens
+		f.wantNew(b, backend, scope, tokens)
+		b.ReportMetric((used()-before)/float64(tokens), "B/token")
 	}
 }

@@ -42,5 +42,5 @@ func (b *backend) readByID(ctx context.Context, scope string, ids []store.TokenI
 	for i, id := range ids {
 		values[i] = value{shard: idShard(id), name: b.stems[idShard(id)] + tokenLetter + string(id[:])}
 	}
-	return values, b.readAll(ctx, scope, values)
+	return values, b.readAll(ctx, byIDScript, scope, values)
 }

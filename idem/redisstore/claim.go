@@ -83,17 +83,22 @@ func checkBatch[G any](groups []G, describe func(*G) (key string, tokens int)) e
 	return nil
 }
 
+// appendShape adds a group to what groupSize in packed.lua reads.
+func appendShape(shape []byte, key string, tokens int) []byte {
+	if key == "" {
+		tokens = 0
+	}
+	return order.AppendUint16(shape, uint16(tokens))
+}
+
 func (b *backend) claimCall(claim *store.Claim, p part[store.ClaimGroup], counter *counting, found map[store.TokenID]string) *call {
 	shape := make([]byte, 0, 2*len(p.items))
 	var tokens, keys int
 	for _, g := range p.items {
 		tokens += len(g.item.Tokens)
-		count := 0
-		if g.item.Key != "" {
-			count = len(g.item.Tokens)
+		if shape = appendShape(shape, g.item.Key, len(g.item.Tokens)); g.item.Key != "" {
 			keys++
 		}
-		shape = order.AppendUint16(shape, uint16(count))
 	}
 	var keep int64
 	if claim.Orphan {

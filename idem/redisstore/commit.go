@@ -85,9 +85,10 @@ func checkCommit(commit *store.Commit) error {
 
 func (b *backend) commitCall(commit *store.Commit, p part[store.CommitGroup], counter *counting) *call {
 	var tokens, keys, entries, size int
+	shape, format2 := make([]byte, 0, 2*len(p.items)), writesFormat2(commit.Scope)
 	for _, g := range p.items {
 		tokens += len(g.item.Tokens)
-		if g.item.Key != "" {
+		if shape = appendShape(shape, g.item.Key, len(g.item.Tokens)); g.item.Key != "" {
 			keys++
 		}
 		if g.item.Entries > 0 {
@@ -102,9 +103,9 @@ func (b *backend) commitCall(commit *store.Commit, p part[store.CommitGroup], co
 		}
 	}
 
-	c := b.newCall(commitScript, commit.Scope, p.shards, 10+2*tokens+3*keys)
+	c := b.newCall(commitScript, commit.Scope, p.shards, 12+2*tokens+3*keys)
 	c.add(expectedHeads(p, tokens, keys), max(millis(commit.Retention), 1), tokens, keys)
-	c.add(entries, c.roots[p.shards.first()], pack(commit.Nonce), body, millis(commit.Lease), counter.argument(c))
+	c.add(entries, c.roots[p.shards.first()], pack(commit.Nonce), body, millis(commit.Lease), counter.argument(c), shape, format2)
 	for _, g := range p.items {
 		for i := range g.item.Tokens {
 			c.addToken(b.stems[g.shard], &g.item.Tokens[i].ID)
@@ -131,7 +132,7 @@ func (b *backend) commitCall(commit *store.Commit, p part[store.CommitGroup], co
 		case g.item.Entity == nil:
 			c.add("")
 		default:
-			c.add(appendEntity(c.room(entitySize+len(g.item.Entity.Body)), g.item.Entity))
+			c.add(appendEntity(c.room(entitySize+len(g.item.Entity.Body)), g.item.Entity, format2))
 		}
 		for i := range g.item.SetTimers {
 			timers.set(c, g.shard, &g.item.SetTimers[i])
@@ -160,7 +161,7 @@ func expectedHeads(p part[store.CommitGroup], tokens, keys int) []byte {
 	}
 	for _, g := range p.items {
 		if g.item.Key != "" {
-			heads = appendVersion(heads, g.item.Version)
+			heads = order.AppendUint64(heads, uint64(g.item.Version))
 		}
 	}
 	return heads
@@ -188,12 +189,12 @@ func judge(nonce uint64, p part[store.CommitGroup], found string) (sound, lost p
 	if found == "" {
 		return sound, lost, nil
 	}
-	if len(found) != headSize*(tokens+2*keys) {
+	if len(found) != headSize*(tokens+keys)+8*keys {
 		return sound, lost, errDamaged
 	}
 
-	heads := slices.Collect(slices.Chunk([]byte(found), headSize))
-	tokenHeads, leaseHeads, entityHeads := heads[:tokens], heads[tokens:tokens+keys], heads[tokens+keys:]
+	heads := slices.Collect(slices.Chunk([]byte(found[:headSize*(tokens+keys)]), headSize))
+	tokenHeads, leaseHeads, versions := heads[:tokens], heads[tokens:], found[headSize*(tokens+keys):]
 	// A call's one parcel is in the first of its shards. Parts keep their shards
 	// when groups drop out, so that a repeat names the same parcel.
 	sound.shards, lost.shards = p.shards, p.shards
@@ -207,11 +208,12 @@ func judge(nonce uint64, p part[store.CommitGroup], found string) (sound, lost p
 		}
 		tokenHeads = tokenHeads[len(g.Tokens):]
 		if g.Key != "" {
-			if leased && slices.Equal(leaseHeads[0], claim) && slices.Equal(entityHeads[0], appendVersion(nil, 0)) {
+			version := int64(uint64At(versions, 0))
+			if leased = leased && slices.Equal(leaseHeads[0], claim); leased && version == 0 {
 				g.Version = 0 // it has expired; under the lease nobody else has written it
 			}
-			leased = leased && slices.Equal(leaseHeads[0], claim) && slices.Equal(entityHeads[0], appendVersion(nil, g.Version))
-			leaseHeads, entityHeads = leaseHeads[1:], entityHeads[1:]
+			leased = leased && version == g.Version
+			leaseHeads, versions = leaseHeads[1:], versions[8:]
 		}
 		switch {
 		case repeat:
@@ -225,9 +227,14 @@ func judge(nonce uint64, p part[store.CommitGroup], found string) (sound, lost p
 	return sound, lost, nil
 }
 
+// committedUnder allows for a packed token, which has only the last four bytes of its fence. A
+// restored one has none.
 func committedUnder(head []byte, fence uint64) bool {
-	state := store.State(head[0])
-	return order.Uint64(head[1:]) == fence && (state == store.Released || state == store.Done || state == store.Dead)
+	state, stored := store.State(head[0]), order.Uint64(head[1:])
+	if state.Final() && stored != 0 && stored == uint64(uint32(fence)) {
+		return true
+	}
+	return stored == fence && (state == store.Released || state.Final())
 }
 
 func (b *backend) refuseCall(commit *store.Commit, p part[store.CommitGroup]) *call {

@@ -24,10 +24,14 @@ func TestConformance(t *testing.T) {
 		"Cluster": func(t *testing.T) store.Backend {
 			return open(t, testenv.RedisCluster(t, testenv.Redis7).Client(t), Config{})
 		},
-		"Sentinel": func(t *testing.T) store.Backend {
-			return open(t, testenv.RedisSentinel(t, testenv.Redis8).Client(t), Config{})
-		},
 	} {
-		t.Run(name, func(t *testing.T) { storetest.Run(t, start) })
+		t.Run(name, func(t *testing.T) { storetest.RunBound(t, start) })
 	}
+}
+
+// Calls without a permit write format 1.
+func TestConformanceWithoutPermitsBehindSentinel(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) store.Backend {
+		return open(t, testenv.RedisSentinel(t, testenv.Redis8).Client(t), Config{})
+	})
 }

@@ -11,7 +11,10 @@ import (
 )
 
 // A shard has one sorted set of index entries. An entry's score is its term, so that ZCOUNT counts a
-// term, and members sort as the contract orders entries.
+// term, and members sort as the contract orders entries. That takes 100 bytes beside the member.
+//
+// Most attributes' values are those of one entity, and stay. So the first entry of such a term goes
+// into a table instead, with the term as its field (entries.lua).
 
 const (
 	termSize  = 6
@@ -24,34 +27,48 @@ func entryMember(c *call, e index.Entry, key string) []byte {
 }
 
 // termOf takes a member of at least entrySize.
-func termOf(member string) index.Term { return index.Term(uint64At(member, 0) >> (8 * (8 - termSize))) }
+func termOf(member string) index.Term { return index.Term(uint48At(member, 0)) }
 
-func appendRemovals(args []any, c *call, key string, change *index.Change) []any {
+// ranksByNumber tells a value's entry by its rank, which is too large for a time.
+func ranksByNumber(e index.Entry) bool { return e.Rank >= 1<<48 }
+
+// indexChanges gathers the changes of one shard into at most four commands.
+type indexChanges struct{ remove, add, unlist, list []any }
+
+func (ic *indexChanges) include(c *call, key string, change *index.Change) {
 	for _, e := range change.Remove {
-		args = append(args, entryMember(c, e, key))
+		if ranksByNumber(e) {
+			ic.unlist = append(ic.unlist, entryMember(c, e, key))
+		} else {
+			ic.remove = append(ic.remove, entryMember(c, e, key))
+		}
 	}
-	return args
-}
-
-func appendAdditions(args []any, c *call, key string, change *index.Change) []any {
 	for _, e := range change.Add {
-		args = append(args, int64(e.Term), entryMember(c, e, key))
+		if ranksByNumber(e) {
+			ic.list = append(ic.list, entryMember(c, e, key))
+		} else {
+			ic.add = append(ic.add, int64(e.Term), entryMember(c, e, key))
+		}
 	}
-	return args
 }
 
-// addIndexChanges adds a commit's changes to its call, as two commands for each shard.
+func (ic *indexChanges) addTo(c *call, shard uint8) {
+	if ic.remove != nil || ic.add != nil {
+		c.addCommand("ZREM", c.roots[shard]+indexLetter, ic.remove)
+		c.addCommand("ZADD", c.roots[shard]+indexLetter, ic.add)
+	}
+	c.addCommand("UNLIST", c.roots[shard], ic.unlist)
+	c.addCommand("LIST", c.roots[shard], ic.list)
+}
+
+// addIndexChanges adds a commit's changes to its call.
 func addIndexChanges(c *call, groups []placed[store.CommitGroup]) {
-	var remove, add [shardCount][]any
+	var changes [shardCount]indexChanges
 	for _, g := range groups {
-		remove[g.shard] = appendRemovals(remove[g.shard], c, g.item.Key, &g.item.Index)
-		add[g.shard] = appendAdditions(add[g.shard], c, g.item.Key, &g.item.Index)
+		changes[g.shard].include(c, g.item.Key, &g.item.Index)
 	}
 	for _, shard := range c.shards.all() {
-		if remove[shard] != nil || add[shard] != nil {
-			c.addCommand("ZREM", c.roots[shard]+indexLetter, remove[shard])
-			c.addCommand("ZADD", c.roots[shard]+indexLetter, add[shard])
-		}
+		changes[shard].addTo(c, shard)
 	}
 }
 
@@ -65,10 +82,14 @@ func (b *backend) Amend(ctx context.Context, scope store.Scope, amendments []sto
 			a := placed.item
 			var begins []byte
 			if a.Version != 0 {
-				begins = order.AppendUint64(appendVersion(nil, a.Version), uint64(a.Number))
+				begins = order.AppendUint64(pack(uint64(a.Version)), uint64(a.Number))
 			}
-			c.add(c.roots[placed.shard], a.Key, begins, len(a.Remove), len(a.Add))
-			c.args = appendAdditions(appendRemovals(c.args, c, a.Key, &a.Change), c, a.Key, &a.Change)
+			c.addKeyed(placed.shard, entityLetter, a.Key)
+			commandsAt := len(c.add(begins, 0).args)
+			var changes indexChanges
+			changes.include(c, a.Key, &a.Change)
+			changes.addTo(c, placed.shard)
+			c.args[commandsAt-1] = len(c.args) - commandsAt
 		}
 		calls[i] = c
 	}
@@ -85,21 +106,32 @@ func (b *backend) Amend(ctx context.Context, scope store.Scope, amendments []sto
 
 // CountIndexed implements store.Index. Redis counts any number as quickly.
 func (b *backend) CountIndexed(ctx context.Context, scope string, terms []index.Term, _ int) ([]int, error) {
+	counts, _, err := b.readTerms(ctx, scope, terms...)
+	return counts, err
+}
+
+// readTerms counts each term's entries, and returns the members that tables have of any of them, sorted.
+func (b *backend) readTerms(ctx context.Context, scope string, terms ...index.Term) (counts []int, members []string, err error) {
 	args := make([]any, len(terms))
 	for i, term := range terms {
 		args[i] = int64(term)
 	}
 	calls := b.newCalls(termsScript, unchecked(scope), allShards, args...)
 	if err := b.run(ctx, termsScript, calls...); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	counts := make([]int, len(terms))
+	counts = make([]int, len(terms))
 	for _, c := range calls {
 		for i := range counts {
-			counts[i] += int(c.reply.at(i).number())
+			found := c.reply.at(i)
+			counts[i] += int(found.at(0).number())
+			for j := 1; j < found.len(); j++ {
+				members = append(members, found.at(j).text())
+			}
 		}
 	}
-	return counts, nil
+	slices.Sort(members)
+	return counts, members, nil
 }
 
 // indexReader reads one shard's entries of a term, or of all.
@@ -111,9 +143,31 @@ type indexReader struct {
 	ended   bool
 }
 
-// Indexed implements store.Index. It merges the shards.
+// Indexed implements store.Index.
 func (b *backend) Indexed(ctx context.Context, scope string, term index.Term, visit func(store.Hit) error) error {
-	var readers []*indexReader
+	if term != 0 {
+		_, members, err := b.readTerms(ctx, scope, term)
+		if err != nil {
+			return err
+		}
+		return b.mergeSets(ctx, scope, term, members, visit)
+	}
+	err := b.mergeSets(ctx, scope, term, nil, visit)
+	for shard := uint8(0); shard < shardCount && err == nil; shard++ {
+		err = b.walkTable(ctx, shard, b.root(shard, scope)+valuesLetter, func(page []string) error {
+			members := make([]string, len(page)/2)
+			for i := range members {
+				members[i] = page[2*i] + page[2*i+1]
+			}
+			return b.visitHits(ctx, scope, members, visit)
+		})
+	}
+	return err
+}
+
+// mergeSets visits the entries of the shards' sorted sets, and some other members, in order.
+func (b *backend) mergeSets(ctx context.Context, scope string, term index.Term, others []string, visit func(store.Hit) error) error {
+	readers := []*indexReader{{pending: others, ended: true}}
 	for _, shard := range allShards.all() {
 		readers = append(readers, &indexReader{shard: shard, score: term})
 	}
@@ -180,6 +234,9 @@ func (b *backend) visitHits(ctx context.Context, scope string, members []string,
 	const large = 4096
 	values := make([]value, len(members))
 	for i, member := range members {
+		if len(member) < entrySize {
+			return fmt.Errorf("redis index: %w", errDamaged)
+		}
 		shard := keyShard(member[entrySize:])
 		values[i] = value{shard: shard, name: b.root(shard, scope) + entityLetter + member[entrySize:]}
 	}

@@ -23,7 +23,7 @@ var tags = [shardCount]string{
 
 // What follows the prefix and the tag in a key's name. A root starts with a digit.
 const (
-	tokenLetter    = "t" // and the token's id
+	tokenLetter    = "t" // and a loose token's id; alone, the table of packed ones
 	registerLetter = "r" // and the group
 	formatLetter   = "f"
 	waitLetter     = "w" // written so that WAIT has something to wait for
@@ -34,7 +34,6 @@ const (
 const (
 	entityLetter   = "e" // and the key
 	leaseLetter    = "l" // and the key
-	numberLetter   = "n" // and the number
 	timerLetter    = "t"
 	parkingLetter  = "k"
 	parcelLetter   = "p"
@@ -43,6 +42,7 @@ const (
 	orderLetter    = "o"
 	countsLetter   = "m"
 	indexLetter    = "x"
+	valuesLetter   = "X" // the index's table
 	byIDLetter     = "i" // see byid.go
 	positionLetter = "q" // and the hash of a key of a queue
 )

@@ -10,9 +10,13 @@ import (
 // Token implements store.Tokens.
 func (b *backend) Token(ctx context.Context, scope, key string, id store.TokenID) (*store.Token, error) {
 	shard := tokenShard(key, id)
-	c := b.newCall(tokenScript, unchecked(scope), only(shard), 2)
-	c.addToken(b.stems[shard], &id)
-	if err := b.run(ctx, tokenScript, c.add(c.roots[shard]+byIDLetter)); err != nil {
+	c := b.newCall(peekScript, unchecked(scope), only(shard), 2)
+	if c.addToken(b.stems[shard], &id); key == "" {
+		c.add("")
+	} else {
+		c.addKeyed(shard, entityLetter, key)
+	}
+	if err := b.run(ctx, peekScript, c); err != nil {
 		return nil, err
 	}
 	stored := c.reply.at(0).text()
@@ -53,20 +57,13 @@ func (b *backend) Entity(ctx context.Context, scope, key string) (store.Entity, 
 // KeyOf implements store.Entities. A number is kept in its entity's shard, which
 // the number does not tell, so every shard is asked.
 func (b *backend) KeyOf(ctx context.Context, scope string, number int64) (string, error) {
-	calls := b.newCalls(getScript, unchecked(scope), allShards)
-	for _, c := range calls {
-		for _, shard := range c.shards.all() {
-			c.addKeyed(shard, numberLetter, string(pack(uint64(number))))
-		}
-	}
-	if err := b.run(ctx, getScript, calls...); err != nil {
+	calls := b.newCalls(keyOfScript, unchecked(scope), allShards, pack(uint64(number)))
+	if err := b.run(ctx, keyOfScript, calls...); err != nil {
 		return "", err
 	}
 	for _, c := range calls {
-		for i := range c.reply.len() {
-			if key := c.reply.at(i).text(); key != "" {
-				return key, nil
-			}
+		if key := c.reply.text(); key != "" {
+			return key, nil
 		}
 	}
 	return "", nil

@@ -124,7 +124,7 @@ func documentedRules(t *testing.T) []string {
 
 func TestDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
-	storetest.Run(t, func(t *testing.T) store.Backend {
+	storetest.RunBound(t, func(t *testing.T) store.Backend {
 		server := testenv.Redis(t, testenv.Redis8, "--appendfsync", "no")
 		worker := user(t, server, "worker", documentedRules(t)...)
 		if log := warnings(t, worker, Config{}); log != "" {

@@ -31,13 +31,15 @@ func (b *backend) Restore(ctx context.Context, scope store.Scope, batch *store.B
 	}
 
 	var lookUntil int64
+	format2 := writesFormat2(scope)
 	for i := range batch.Records {
 		r := &batch.Records[i]
 		for j := range r.Tokens {
 			t := &r.Tokens[j]
 			shard := tokenShard(r.Key, t.ID)
 			p := in(shard)
-			p.tokens = append(p.tokens, b.stems[shard]+tokenLetter+string(t.ID[:]), restoredToken(t), t.Expires.UnixMilli(), r.Key == "")
+			p.tokens = append(p.tokens, b.stems[shard]+tokenLetter+string(t.ID[:]), restoredToken(t), t.Expires.UnixMilli(), r.Key == "",
+				format2 && t.Token.Stamp != 0) // one without a stamp is of package idem
 			if r.Key == "" {
 				lookUntil = max(lookUntil, t.Expires.UnixMilli())
 			}
@@ -47,7 +49,7 @@ func (b *backend) Restore(ctx context.Context, scope store.Scope, batch *store.B
 		}
 		var entity []byte
 		if r.Entity != nil {
-			entity = appendEntity(nil, r.Entity)
+			entity = appendEntity(nil, r.Entity, format2)
 		}
 		shard := keyShard(r.Key)
 		p := in(shard)
@@ -59,7 +61,7 @@ func (b *backend) Restore(ctx context.Context, scope store.Scope, batch *store.B
 		p.parcels = append(p.parcels, b.root(parcel.ID.Shard, scope.Name), pack(parcel.ID.Nonce),
 			parcel.Created.UnixMilli(), parcel.Since.UnixMilli(), parcel.Entries, parcel.Body)
 	}
-	batch.Upgraded = lookUntil > 0
+	batch.Upgraded = lookUntil > 0 || format2 && len(batch.Records) > 0
 	if lookUntil > 0 {
 		for _, shard := range allShards.all() {
 			in(shard)
@@ -77,7 +79,7 @@ func (b *backend) Restore(ctx context.Context, scope store.Scope, batch *store.B
 
 func (b *backend) restoreCall(scope store.Scope, p *restoring, lookUntil int64) *call {
 	c := b.newCall(restoreScript, scope, p.shards, 4+len(p.tokens)+len(p.keys)+len(p.parcels))
-	c.add(lookUntil, len(p.tokens)/4, len(p.keys)/3, len(p.parcels)/6).add(p.tokens...).add(p.keys...).add(p.parcels...)
+	c.add(lookUntil, len(p.keys)/3, len(p.tokens)/5, len(p.parcels)/6).add(p.keys...).add(p.tokens...).add(p.parcels...)
 	var timers timerChanges
 	for _, r := range p.timers {
 		for i := range r.item.SetTimers {
@@ -106,7 +108,7 @@ func (b *backend) Read(ctx context.Context, scope string, keys []string, ids []s
 	for i, key := range keys {
 		stored[i] = value{shard: keyShard(key), name: b.root(keyShard(key), scope) + entityLetter + key}
 	}
-	err := b.readAll(ctx, scope, stored)
+	err := b.readAll(ctx, valuesScript, scope, stored)
 	entities := make([]store.Entity, len(keys))
 	for i := 0; i < len(keys) && err == nil; i++ {
 		if stored[i].text != "" {

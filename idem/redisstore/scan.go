@@ -24,7 +24,18 @@ func (b *backend) Scan(ctx context.Context, scope string, visit func(*store.Batc
 		}
 	}
 	entities := b.root(0, scope)[len(b.stems[0]):] + entityLetter
-	err := b.scanNames(ctx, "*", func(values []value) error {
+	_, now, err := b.Registers(ctx, queueGroup, "")
+	if err != nil {
+		return err
+	}
+	packed := func(id, value string) error {
+		token, err := parsePacked(id, value)
+		if err != nil || token.Expires.Before(now) {
+			return err
+		}
+		return out.Token(token)
+	}
+	err = b.scanNames(ctx, "*", func(values []value) error {
 		values = slices.DeleteFunc(values, func(v value) bool { return !b.isToken(&v) && !strings.HasPrefix(b.afterTag(&v), entities) })
 		return b.readEach(ctx, valuesScript, scope, values, func(_ *value, v value) error {
 			switch {
@@ -38,12 +49,24 @@ func (b *backend) Scan(ctx context.Context, scope string, visit func(*store.Batc
 				return out.Token(token)
 			}
 			entity, err := parseEntity(reply{v.text})
+			for _, tokens, _ := splitRecord(v.text); tokens != "" && err == nil; tokens = tokens[recordedSize:] {
+				err = packed(tokens[:recordedSize-packedSize], tokens[recordedSize-packedSize:recordedSize])
+			}
 			if err != nil {
 				return err
 			}
 			return out.Entity(strings.Clone(b.afterTag(&v)[len(entities):]), entity)
 		})
 	})
+	// The tables come last, since tokens move there from records.
+	for shard := uint8(0); shard < shardCount && err == nil; shard++ {
+		err = b.walkTable(ctx, shard, b.stems[shard]+tokenLetter, func(page []string) (err error) {
+			for i := 0; i < len(page) && err == nil; i += 2 {
+				err = packed(page[i], page[i+1])
+			}
+			return err
+		})
+	}
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"embed"
+	"regexp"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -20,12 +21,16 @@ const (
 )
 
 var (
-	claimScript     = newScript(grows, "token", "counter", "claim").durably()
-	commitScript    = newScript(grows, "token", "parcel", "commands", "counter", "commit").durably()
+	claimScript     = newScript(grows, "token", "table", "packed", "counter", "claim").durably()
+	commitScript    = newScript(grows, "token", "table", "packed", "entity", "parcel", "commands", "entries", "counter", "commit").durably()
 	refuseScript    = newScript(evenIfFull, "token", "refuse").durably()
 	renewScript     = newScript(evenIfFull, "token", "renew").durably()
 	forgiveScript   = newScript(evenIfFull, "token", "forgive").durably()
-	tokenScript     = newScript(evenIfFull, "get").durably()
+	peekScript      = newScript(evenIfFull, "token", "table", "packed", "peek").durably()
+	byIDScript      = newScript(evenIfFull, "token", "table", "packed", "byid").durably()
+	keyOfScript     = newScript(evenIfFull, "table", "keyof")
+	walkScript      = newScript(evenIfFull, "table", "walk").durably()
+	tidyScript      = newScript(evenIfFull, "token", "table", "packed", "entity", "tidy")
 	getScript       = newScript(evenIfFull, "get")
 	bindScript      = newScript(evenIfFull, "bind").durably()
 	epochScript     = newScript(evenIfFull, "epoch").durably()
@@ -46,14 +51,14 @@ var (
 	countScript     = newScript(evenIfFull, "counter", "count").durably()
 	countsScript    = newScript(evenIfFull, "counts")
 	setCountsScript = newScript(evenIfFull, "commands", "apply").durably()
-	restoreScript   = newScript(grows, "token", "parcel", "commands", "restore").durably()
+	restoreScript   = newScript(grows, "token", "table", "packed", "entity", "parcel", "commands", "restore").durably()
 	scanScript      = newScript(evenIfFull, "scan")
 	valuesScript    = newScript(evenIfFull, "values").durably()
 	anyValuesScript = newScript(evenIfFull, "values")
 	pageScript      = newScript(evenIfFull, "page").durably()
 	anyPageScript   = newScript(evenIfFull, "page")
-	termsScript     = newScript(evenIfFull, "terms")
-	amendScript     = newScript(grows, "amend").durably()
+	termsScript     = newScript(evenIfFull, "table", "terms")
+	amendScript     = newScript(grows, "table", "commands", "entries", "amend").durably()
 	positionScript  = newScript(grows, "position")
 	noncesScript    = newScript(evenIfFull, "nonces")
 	pickScript      = newScript(evenIfFull, "parcel", "pick").durably()
@@ -66,6 +71,9 @@ var scriptCommands = map[string]int{
 	"del": 1, "get": 1, "hdel": 2, "hget": 2, "hgetall": 1, "hmget": 2, "hset": 3, "mget": 1, "mset": 2, "msetnx": 2,
 	"pexpireat": 2, "pexpiretime": 1, "set": 2, "time": 0, "zadd": 3, "zcount": 3, "zrange": 3, "zrem": 2,
 }
+
+// comments are left out of a script, since the server keeps its source in memory.
+var comments = regexp.MustCompile(`(?m)^--.*`)
 
 type script struct {
 	name, source, hash string
@@ -81,7 +89,7 @@ func newScript(shebang string, files ...string) *script {
 		if err != nil {
 			panic(err) // the files are embedded
 		}
-		source.Write(text)
+		source.Write(comments.ReplaceAll(text, nil))
 	}
 	return &script{name: files[len(files)-1], source: source.String(), hash: redis.NewScript(source.String()).Hash()}
 }

@@ -20,7 +20,7 @@ func service(t *testing.T, flavor testenv.Flavor, rules testenv.RedisRules) (*te
 }
 
 func TestConformanceOnAShardedService(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) store.Backend {
+	storetest.RunBound(t, func(t *testing.T) store.Backend {
 		_, client := service(t, testenv.Redis7, serverless)
 		return open(t, client, Config{})
 	})

@@ -17,15 +17,15 @@ type value struct {
 }
 
 // readAll fills in the values.
-func (b *backend) readAll(ctx context.Context, scope string, values []value) error {
-	return b.readEach(ctx, valuesScript, scope, values, func(to *value, read value) error {
+func (b *backend) readAll(ctx context.Context, s *script, scope string, values []value) error {
+	return b.readEach(ctx, s, scope, values, func(to *value, read value) error {
 		*to = read
 		return nil
 	})
 }
 
 // readEach visits each value with a copy that is filled in, in no order. It reads a bounded number
-// of bytes at a time, with valuesScript or anyValuesScript.
+// of bytes at a time, with valuesScript, anyValuesScript or byIDScript.
 func (b *backend) readEach(ctx context.Context, s *script, scope string, values []value, visit func(*value, value) error) error {
 	parts := split(b, values, func(v *value) uint8 { return v.shard })
 	for len(parts) > 0 {

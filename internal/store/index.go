@@ -16,7 +16,8 @@ type Index interface {
 	// Walk visits a scope's entities in no order, now and then one twice. It needs no entries.
 	Walk(ctx context.Context, scope string, w Walk) error
 
-	// Indexed visits the entries of a term, or with zero of all, by term, rank and key.
+	// Indexed visits the entries of a term by rank and key. With zero it visits all entries, in no
+	// order and now and then one twice.
 	Indexed(ctx context.Context, scope string, term index.Term, visit func(Hit) error) error
 
 	// CountIndexed returns how many entries each term has. It may stop at exactly most.

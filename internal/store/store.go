@@ -52,6 +52,13 @@ type Backend interface {
 	Inspect(ctx context.Context) ([]Finding, error)
 }
 
+// Tidier is a Backend that needs a worker's help to give back the memory of expired tokens.
+type Tidier interface {
+	// Tidy does a bounded part of that work for a scope whose tokens last for retention, and may do
+	// some for others. Each worker calls it once a second. It works when the store is full.
+	Tidy(ctx context.Context, scope string, retention time.Duration) error
+}
+
 // Scope names whose data a call is about, and what the caller believes of it.
 // Scopes never see each other's tokens, entities or outbox.
 type Scope struct {

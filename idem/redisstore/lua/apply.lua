@@ -4,5 +4,5 @@
 --
 -- Answers 0.
 
-runCommands(3)
+runCommands(3, #ARGV)
 return 0

@@ -4,7 +4,7 @@
 -- ARGV[4]  the lease, in milliseconds
 -- ARGV[5]  how long after its deadline an abandoned claim is dropped; 0 for never
 -- ARGV[6]  1 to mark the claims as made alone, else 0
--- ARGV[7]  two bytes a group: how many tokens it has, or 0 for one without a key
+-- ARGV[7]  the shape; see groupSize
 -- ARGV[8]  T, the number of tokens
 -- ARGV[9]  K, the number of groups with a key
 -- ARGV[10] the counter
@@ -49,6 +49,17 @@ local function expireWrites()
   end
 end
 
+local records = K > 0 and call('MGET', unpack(ARGV, entityAt + 1, entityAt + K)) or {}
+local packed, t, k = {}, 0, 0
+for group = 1, #shape / 2 do
+  local count, keyed = groupSize(shape, group)
+  k = keyed and k + 1 or k
+  for i = t + 1, t + count do
+    packed[i] = findPacked(ARGV[tokenAt + i], keyed and records[k])
+  end
+  t = t + count
+end
+
 -- The usual batch is all new, and one MSETNX claims it.
 for i = 1, T do
   writes[n + 1], writes[n + 2], n = ARGV[tokenAt + i], head .. ARGV[offerAt + i] .. tail, n + 2
@@ -56,9 +67,9 @@ end
 for i = 1, K do
   writes[n + 1], writes[n + 2], n = ARGV[leaseAt + i], lease, n + 2
 end
-if #ARGV == foundAt and call('MSETNX', unpack(writes)) == 1 then
+if #ARGV == foundAt and not next(packed) and call('MSETNX', unpack(writes)) == 1 then
   expireWrites()
-  return {byID, counted, now, K > 0 and call('MGET', unpack(ARGV, entityAt + 1, entityAt + K)) or {}}
+  return {byID, counted, now, records}
 end
 
 local fence = sub(head, 2)
@@ -84,20 +95,21 @@ local function reclaim(old, offer)
 end
 
 local tokens = call('MGET', unpack(ARGV, tokenAt + 1, tokenAt + T))
+for i, token in pairs(packed) do
+  tokens[i] = token
+end
 for i = foundAt + 1, #ARGV, 2 do
-  local t, found = tonumber(ARGV[i]), ARGV[i + 1]
-  if not tokens[t] or (isFinal(found) and not isFinal(tokens[t])) then
-    tokens[t] = found
+  local at, found = tonumber(ARGV[i]), ARGV[i + 1]
+  if not tokens[at] or (isFinal(found) and not isFinal(tokens[at])) then
+    tokens[at] = found
   end
 end
 local leases = K > 0 and call('MGET', unpack(ARGV, leaseAt + 1, leaseAt + K))
 local entities, busy = {}, {}
-local t, k = 0, 0
-n = 0
-for group = 0, #shape / 2 - 1 do
-  local high, low = byte(shape, 2 * group + 1, 2 * group + 2)
-  local count, before, blocked = high * 256 + low, n, false
-  for _ = 1, count > 0 and count or 1 do
+t, k, n = 0, 0, 0
+for group = 1, #shape / 2 do
+  local before, blocked, count, keyed = n, false, groupSize(shape, group)
+  for _ = 1, count do
     t = t + 1
     local old, new = tokens[t], nil
     if not old then
@@ -114,19 +126,19 @@ for group = 0, #shape / 2 - 1 do
       writes[n + 1], writes[n + 2], n = ARGV[tokenAt + t], new, n + 2
     end
   end
-  if count > 0 then
+  if keyed then
     k = k + 1
     if n > before and not blocked then
       local other = leases[k]
       blocked = other and sub(other, 1, HEAD) ~= head and deadlineOf(other) > now
       if not blocked then
         writes[n + 1], writes[n + 2], n = ARGV[leaseAt + k], lease, n + 2
-        entities[#entities + 1] = ARGV[entityAt + k]
+        entities[#entities + 1] = records[k]
       end
     end
   end
   if blocked then
-    n, busy[#busy + 1] = before, group
+    n, busy[#busy + 1] = before, group - 1
   end
 end
 
@@ -134,4 +146,4 @@ if n > 0 then
   call('MSET', unpack(writes, 1, n))
   expireWrites()
 end
-return {byID, counted, now, #entities > 0 and call('MGET', unpack(entities)) or {}, tokens, busy}
+return {byID, counted, now, entities, tokens, busy}

@@ -1,8 +1,8 @@
 -- Commit: write all of the groups, or none. Redis has no rollback, so nothing is
 -- written before everything is checked.
 --
--- ARGV[3]   the heads (9 bytes each, zeros for absent) that the tokens, leases and
---           entities must have: state and fence, or version
+-- ARGV[3]   the heads (zeros for absent) that the tokens, leases and entities must
+--           have: state and fence, or version
 -- ARGV[4]   the retention, in milliseconds
 -- ARGV[5]   T, the number of tokens
 -- ARGV[6]   K, the number of groups with a key
@@ -10,6 +10,8 @@
 -- ARGV[8]   its root,  ARGV[9] nonce,  ARGV[10] body,
 -- ARGV[11]  and the milliseconds until it is due
 -- ARGV[12]  the counter
+-- ARGV[13]  the shape; see groupSize
+-- ARGV[14]  1 to pack the tokens that are final, else 0
 -- then      T token names, K lease names, K entity names,
 --           T tokens (a released one has its wait in place of the deadline),
 --           K entities ('' to leave one as it is), and
@@ -18,7 +20,7 @@
 -- Answers {the count's time} if it wrote, and otherwise adds the heads that it found.
 
 local retention, T, K = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
-local tokenAt = 12
+local shape, packs, tokenAt = ARGV[13], ARGV[14] == '1', 14
 local leaseAt, entityAt = tokenAt + T, tokenAt + T + K
 local newTokenAt = entityAt + K
 local newEntityAt = newTokenAt + T
@@ -30,13 +32,23 @@ end
 
 local stored = call('MGET', unpack(ARGV, tokenAt + 1, newTokenAt))
 local heads, absent = {}, string.rep('\0', HEAD)
-for i = 1, #stored do
-  local value = stored[i]
-  heads[i] = value and sub(value, 1, HEAD) or absent
+for i = 1, T + K do
+  heads[i] = stored[i] and sub(stored[i], 1, HEAD) or absent
 end
-heads = table.concat(heads)
-if heads ~= ARGV[3] then
-  return {counted, heads}
+for i = T + K + 1, #stored do
+  heads[i] = stored[i] and sub(stored[i], 2, HEAD) or sub(absent, 2)
+end
+if table.concat(heads) ~= ARGV[3] then
+  local t, k = 0, 0
+  for group = 1, #shape / 2 do
+    local count, keyed = groupSize(shape, group)
+    k = keyed and k + 1 or k
+    for i = t + 1, t + count do
+      heads[i] = sub(findPacked(ARGV[tokenAt + i], keyed and stored[T + K + k]) or heads[i], 1, HEAD)
+    end
+    t = t + count
+  end
+  return {counted, table.concat(heads)}
 end
 
 if ARGV[7] ~= '0' then
@@ -53,47 +65,64 @@ if ARGV[7] ~= '0' then
   end
 end
 
-local keepUntil = digits(now + retention)
-for i = 1, T do
-  local token = ARGV[newTokenAt + i]
-  if byte(token) == RELEASED then
+local keepUntil = now + retention
+local expiries = {[DONE] = packExpiry(DONE, keepUntil), [DEAD] = packExpiry(DEAD, keepUntil)}
+local ended, n = {unpack(ARGV, leaseAt + 1, leaseAt + K)}, K -- the claims to delete
+
+-- putToken takes the tokens of a record, or nil if there is none to add to, and returns them.
+local function putToken(name, token, tokens)
+  local state = byte(token)
+  if state == RELEASED then
     local due = now + deadlineOf(token)
-    call('SET', ARGV[tokenAt + i], withDeadline(token, due), 'PXAT', digits(due + retention))
+    call('SET', name, withDeadline(token, due), 'PXAT', digits(due + retention))
+  elseif not packs or #token > PACKABLE then
+    call('SET', name, token, 'PXAT', digits(keepUntil))
   else
-    call('SET', ARGV[tokenAt + i], token, 'PXAT', keepUntil)
-  end
-end
-
-if K > 0 then
-  local NUMBER, EXPIRES, rootSize = 10, 22, #KEYS[2]
-  local lasting, n = {}, 0
-  for i = 1, K do
-    local name, entity, old = ARGV[entityAt + i], ARGV[newEntityAt + i], stored[T + K + i]
-    if entity ~= '' then
-      -- The first byte of a time is zero only if the time is.
-      local expires = byte(entity, EXPIRES) ~= 0
-      if not expires then
-        lasting[n + 1], lasting[n + 2], n = name, entity, n + 2
-      end
-      -- The number's record is written with the entity, and when its expiry may change.
-      if expires or not old or byte(old, EXPIRES) ~= 0 then
-        local number = sub(name, 1, rootSize) .. 'n' .. sub(entity, NUMBER, NUMBER + 7)
-        local key = sub(name, rootSize + 2)
-        if expires then
-          local at = digits((struct.unpack('>d', entity, EXPIRES)))
-          call('SET', name, entity, 'PXAT', at)
-          call('SET', number, key, 'PXAT', at)
-        else
-          lasting[n + 1], lasting[n + 2], n = number, key, n + 2
-        end
-      end
+    n = n + 1
+    ended[n] = name
+    if tokens and #token == FINAL and #tokens < MOST * ENTRY then
+      return tokens .. sub(name, -16) .. expiries[state] .. sub(token, 6)
     end
+    local t = tokenTable(name)
+    put(t, sub(name, -16), expiries[state] .. sub(token, 6))
+    expect(t, keepUntil)
   end
-  if n > 0 then
-    call('MSET', unpack(lasting))
-  end
-  call('DEL', unpack(ARGV, leaseAt + 1, leaseAt + K))
+  return tokens
 end
 
-runCommands(newEntityAt + K + 1)
+local t, k = 0, 0
+for group = 1, #shape / 2 do
+  local count, keyed = groupSize(shape, group)
+  local name, entity, old, had = nil, '', nil, nil
+  if keyed then
+    k = k + 1
+    name, entity, old = ARGV[entityAt + k], ARGV[newEntityAt + k], stored[T + K + k]
+  end
+  if byte(entity) == COMPACT then
+    had = tokensOf(old)
+    if #had == MOST * ENTRY and expiryAt(had, 17) < now then
+      had = unexpired(had)
+    end
+  elseif entity ~= '' then
+    spill(name, old)
+  end
+  local tokens = had
+  for i = t + 1, t + count do
+    tokens = putToken(ARGV[tokenAt + i], ARGV[newTokenAt + i], tokens)
+  end
+  t = t + count
+  if entity ~= '' then
+    putEntity(name, entity, old, tokens)
+  end
+  if tokens ~= had then
+    expect(numberTable(name), keepUntil)
+  end
+end
+saveEntities()
+if n > 0 then
+  call('DEL', unpack(ended))
+end
+
+runCommands(newEntityAt + K + 1, #ARGV)
+saveTables()
 return {counted}

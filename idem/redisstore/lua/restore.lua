@@ -1,15 +1,15 @@
 -- Restore: write records over what is stored.
 --
 -- ARGV[3]  until when claims must look for tokens by their ids; 0 if this call adds none
--- ARGV[4]  T,  ARGV[5] K,  ARGV[6] P: the numbers of tokens, keys and parcels
--- then     for each token: its name, the token, its expiry, and 1 if it has no key
---          for each key: its root, the key, and its entity or '' to leave that as it is
+-- ARGV[4]  K,  ARGV[5] T,  ARGV[6] P: the numbers of keys, tokens and parcels
+-- then     for each key: its root, the key, and its entity or '' to leave that as it is
+--          for each token: its name, the token, its expiry, 1 if it has no key, and 1 to pack it
 --          for each parcel: its root, nonce, created, since, entries and body
 --          and the commands that set and cancel timers, each after its length
 --
 -- Answers 0.
 
-local ATTEMPTS, NUMBER, EXPIRES = 26, 10, 22
+local ATTEMPTS = 26
 
 local lookUntil = tonumber(ARGV[3])
 if lookUntil > now then
@@ -28,33 +28,38 @@ local function supersedes(token, stored)
   return byte(stored) ~= CLAIMED and (struct.unpack('>I4', stored, ATTEMPTS)) <= (struct.unpack('>I4', token, ATTEMPTS))
 end
 
+-- A key's tokens leave its record, so that those which follow can replace them.
 local at = 7
 for _ = 1, tonumber(ARGV[4]) do
-  local name, token, expires = ARGV[at], ARGV[at + 1], ARGV[at + 2]
-  local stored = ARGV[at + 3] == '1' and call('GET', name)
-  if tonumber(expires) > now and (not stored or supersedes(token, stored)) then
-    call('SET', name, token, 'PXAT', expires)
-  end
-  at = at + 4
-end
-
-for _ = 1, tonumber(ARGV[5]) do
   local root, key, entity = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+  local name = root .. 'e' .. key
+  local old = call('GET', name)
   call('DEL', root .. 'l' .. key)
+  spill(name, old)
   if entity ~= '' then
-    local name, number = root .. 'e' .. key, root .. 'n' .. sub(entity, NUMBER, NUMBER + 7)
-    local old, expires = call('GET', name), struct.unpack('>d', entity, EXPIRES)
-    if old then
-      call('DEL', name, root .. 'n' .. sub(old, NUMBER, NUMBER + 7))
-    end
-    if expires == 0 then
-      call('MSET', name, entity, number, key)
-    elseif expires > now then
-      call('SET', name, entity, 'PXAT', digits(expires))
-      call('SET', number, key, 'PXAT', digits(expires))
-    end
+    putEntity(name, entity, old, '')
+  elseif tokensOf(old) ~= '' then
+    call('SET', name, withTokens(old, ''))
   end
   at = at + 3
+end
+saveEntities()
+
+for _ = 1, tonumber(ARGV[5]) do
+  local name, token, expires = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
+  local stored = ARGV[at + 3] == '1' and (findPacked(name) or call('GET', name))
+  if expires > now and (not stored or supersedes(token, stored)) then
+    local t, id = tokenTable(name), sub(name, -16)
+    if ARGV[at + 4] == '1' and isFinal(token) and #token <= PACKABLE then
+      call('DEL', name)
+      put(t, id, packExpiry(byte(token), expires) .. sub(token, 6))
+      expect(t, expires)
+    else
+      remove(t, id)
+      call('SET', name, token, 'PXAT', ARGV[at + 2])
+    end
+  end
+  at = at + 5
 end
 
 for _ = 1, tonumber(ARGV[6]) do
@@ -66,5 +71,6 @@ for _ = 1, tonumber(ARGV[6]) do
   at = at + 6
 end
 
-runCommands(at)
+runCommands(at, #ARGV)
+saveTables()
 return 0

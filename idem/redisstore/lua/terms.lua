@@ -2,14 +2,16 @@
 --
 -- ARGV[3..]  the terms
 --
--- Answers a count for each, over all the shards.
+-- Answers for each {its count over all the shards, and those members that are in tables}.
 
-local counts = {}
+local terms = {}
 for t = 3, #ARGV do
-  local n = 0
+  local found, term = {0}, struct.pack('>I6', ARGV[t])
   for i = 2, #KEYS do
-    n = n + call('ZCOUNT', KEYS[i] .. 'x', ARGV[t], ARGV[t])
+    local rest = get(openTable(KEYS[i] .. 'X'), term)
+    found[1] = found[1] + call('ZCOUNT', KEYS[i] .. 'x', ARGV[t], ARGV[t]) + (rest and 1 or 0)
+    found[#found + 1] = rest and term .. rest or nil
   end
-  counts[t - 2] = n
+  terms[t - 2] = found
 end
-return counts
+return terms

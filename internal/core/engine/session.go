@@ -193,6 +193,11 @@ func (s *session) startSteps() {
 			s.every(open, s.intake, time.Second, "move the durable consumer", share.moveAnchors)
 		}
 	}
+	if tidier, ok := s.Store.(store.Tidier); ok {
+		s.every(open, s.intake, time.Second, "delete expired tokens", func(ctx context.Context) error {
+			return tidier.Tidy(ctx, s.cfg.Name, b.progress.tokenLife())
+		})
+	}
 	if b.journal != nil {
 		s.every(open, s.intake, time.Second, "keep the journal", b.journal.Keep)
 	}

@@ -1,6 +1,8 @@
 package storetest
 
 import (
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/store"
@@ -53,6 +55,40 @@ var entityCases = []testCase{
 		e.verdicts(c)
 		e.pass(short)
 		e.sameEntity("entity", e.entity("k"), *c.Groups[0].Entity)
+	}},
+
+	{"its tokens outlive it, however many they are", func(e *env) {
+		ids := names("m", 12)
+		var commits []*store.Commit
+		for _, id := range ids {
+			commits = append(commits, e.commit(write(e.claim("k", id), 0, "state")))
+		}
+		last := write(e.claim("k", "last"), 0, "gone")
+		last.Entity.Expires = time.UnixMilli(1)
+		e.commit(last)
+		e.commit(write(e.claim("k", "reborn"), 0, "reborn"))
+		for i, id := range ids {
+			e.answers(e.claim("k", id).Groups[0], store.Finished)
+			e.sameToken(id, e.token("k", id), e.verdicts(commits[i]).Groups[0].Tokens[0].Token)
+		}
+	}},
+
+	{"its body is never taken for a token", func(e *env) {
+		id := store.NewTokenID(e.scope.Name, "k", "next")
+		for size := range 48 {
+			e.commit(write(e.claim("k", fmt.Sprint(size)), 0, string(id[:])+strings.Repeat("\x7f", size)))
+			e.check(e.token("k", "next") == nil, "found with %d bytes after it", size)
+		}
+	}},
+
+	{"a token that has expired beside it can be used again", func(e *env) {
+		c := e.newCommit(write(e.claim("k", "m"), 0, "first"))
+		c.Retention = short
+		e.verdicts(c)
+		e.pass(short)
+		again := e.commit(write(e.claim("k", "m"), 0, "second"))
+		e.sameToken("the second", e.token("k", "m"), again.Groups[0].Tokens[0].Token)
+		e.verdicts(c, false)
 	}},
 
 	{"expires with its number", func(e *env) {

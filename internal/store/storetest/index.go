@@ -15,6 +15,7 @@ var indexCases = []testCase{
 	{"a commit changes entries only with its other effects", commitChangesEntries},
 	{"an amendment is made only for the entity that was read", amendmentsAreConditional},
 	{"entries come in order, with their entities", entriesComeInOrder},
+	{"entries that are ranked by numbers behave alike", entriesRankedByNumbers},
 	{"a prefix is text", prefixIsText},
 }
 
@@ -122,6 +123,35 @@ func entriesComeInOrder(e *env) {
 	enough := errors.New("enough")
 	err = e.b.Indexed(e.Context(), e.scope.Name, 5, func(store.Hit) error { return enough })
 	e.check(errors.Is(err, enough), "the visit's error became %v", err)
+}
+
+func entriesRankedByNumbers(e *env) {
+	const number = 1 << 60
+	keys := names("k", 100)
+	amend := func(term func(i int) index.Term, remove func(i int) bool) {
+		amendments := make([]store.Amendment, len(keys))
+		for i, key := range keys {
+			if amendments[i].Key = key; remove(i) {
+				amendments[i].Remove = entry(term(i), number+int64(i))
+			} else {
+				amendments[i].Add = entry(term(i), number+int64(i))
+			}
+		}
+		e.must(e.b.Amend(e.Context(), e.scope, amendments))
+	}
+	shared, own := func(int) index.Term { return index.MaxTerm }, func(i int) index.Term { return index.Term(i + 1) }
+	for _, from := range []int{0, 0, 50, 50, 20, 100} {
+		for _, term := range []func(int) index.Term{shared, own} {
+			amend(term, func(i int) bool { return i < from })
+		}
+		want := append([]string(nil), keys[from:]...)
+		equal(e, "the shared term", e.indexed(index.MaxTerm), want)
+		equal(e, "all terms", slices.Sorted(slices.Values(e.indexed(0))), slices.Sorted(slices.Values(slices.Concat(want, want))))
+		counts, err := e.b.CountIndexed(e.Context(), e.scope.Name, []index.Term{index.MaxTerm, own(30)}, 1000)
+		e.must(err)
+		equal(e, "counts", counts, []int{len(want), len(e.hits(own(30)))})
+		equal(e, "a term of one key", counts[1] == 1, from <= 30)
+	}
 }
 
 func prefixIsText(e *env) {

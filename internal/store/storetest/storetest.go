@@ -7,6 +7,7 @@ package storetest
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -15,8 +16,14 @@ import (
 
 // Run runs the suite on the backend that open returns. Cases run in parallel,
 // each in a scope of its own, so the server may be shared.
-func Run(t *testing.T, open func(t *testing.T) store.Backend) {
-	backend := open(t)
+func Run(t *testing.T, open func(t *testing.T) store.Backend) { run(t, open(t)) }
+
+// RunBound is Run with a permit in the calls about tokens and entities, as a worker makes them.
+func RunBound(t *testing.T, open func(t *testing.T) store.Backend) {
+	run(t, open(t), "Claim", "Commit", "Lease", "Entity", "Bytes", "Restore", "Scan", "Index", "Race", "Model")
+}
+
+func run(t *testing.T, backend store.Backend, boundTopics ...string) {
 	for _, topic := range []struct {
 		name  string
 		cases []testCase
@@ -42,7 +49,11 @@ func Run(t *testing.T, open func(t *testing.T) store.Backend) {
 		for _, c := range topic.cases {
 			t.Run(topic.name+"/"+c.name, func(t *testing.T) {
 				t.Parallel()
-				c.run(&env{T: t, b: backend, scope: store.Scope{Name: fmt.Sprintf("test-%016x", store.Nonce())}})
+				e := &env{T: t, b: backend, scope: store.Scope{Name: fmt.Sprintf("test-%016x", store.Nonce())}}
+				if slices.Contains(boundTopics, topic.name) {
+					e = e.bound()
+				}
+				c.run(e)
 			})
 		}
 	}

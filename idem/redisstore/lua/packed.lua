@@ -1,0 +1,59 @@
+-- Where a finished token lies, once a consumer's worker has committed it.
+--
+-- If the commit writes an entity that does not expire, the token goes at the end of that
+-- entity's record, which takes no command of its own. Any other goes into its shard's
+-- table, which has the tokens' names without their ids. So does one that has a result, or
+-- that finds the record full. Packed tokens count before a loose one of the same id.
+
+local COMPACT = 70 -- the mark of a record that can hold tokens
+local ENTRY, MOST = 42, 8 -- the size of a token there, and their number
+local FINAL, PACKABLE = 25, 63 -- sizes of a loose token: without a result, and the most that Redis packs
+
+local function tokenTable(name)
+  return openTable(sub(name, 1, -17))
+end
+
+local function packExpiry(state, expires)
+  return struct.pack('>I6', 2 * expires + state - DONE)
+end
+
+-- expiryAt reads a packed token's expiry and state.
+local function expiryAt(value, at)
+  local n = struct.unpack('>I6', value, at)
+  return (n - n % 2) / 2, DONE + n % 2
+end
+
+-- loosen returns a packed token in the loose form, and its expiry, or nil if that has passed.
+local function loosen(value)
+  local expires, state = expiryAt(value, 1)
+  if expires >= now then
+    return string.char(state, 0, 0, 0, 0) .. sub(value, 7), expires
+  end
+end
+
+-- findPacked takes a token's name, and its key's record if there is one. It answers as loosen.
+local function findPacked(name, record)
+  local id = sub(name, -16)
+  if record and byte(record) == COMPACT then
+    local at = string.find(record, id, #record - ENTRY * byte(record, -1), true)
+    while at do
+      if (#record - at) % ENTRY == 0 and expiryAt(record, at + 16) >= now then
+        return loosen(sub(record, at + 16, at + ENTRY - 1))
+      end
+      at = string.find(record, id, at + 1, true)
+    end
+  end
+  local value = get(tokenTable(name), id)
+  if value then
+    return loosen(value)
+  end
+end
+
+-- groupSize reads a batch's shape, which has two bytes a group: how many tokens it has, or 0
+-- for one without a key. It returns the number of tokens, and whether there is a key.
+local function groupSize(shape, group)
+  local high, low = byte(shape, 2 * group - 1, 2 * group)
+  local count = high * 256 + low
+  return count > 0 and count or 1, count > 0
+end
+
