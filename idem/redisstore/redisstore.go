@@ -29,8 +29,8 @@ import (
 // Config is the settings of a store. The zero value suits one server.
 type Config struct {
 	// Prefix starts the name of every key. Stores with different prefixes share
-	// nothing. It has no braces and at most 100 bytes; beyond 9, each token takes
-	// more memory. The default is "of:".
+	// nothing. It has no braces and at most 100 bytes. A long one makes each entity
+	// take more memory. The default is "of:".
 	Prefix string
 
 	// WaitReplicas is how many replicas must have a commit before its message is
