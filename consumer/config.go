@@ -45,7 +45,7 @@ type Config struct {
 
 	// Ordered handles the messages of each key, and publishes their emits, in
 	// stream order, through retries and failover. Without keys, the whole stream is
-	// one key. One worker is active and the others stand by. Needs NATS 2.14.
+	// one key. Without Partitions, one worker is active and the others stand by. Needs NATS 2.14.
 	Ordered bool
 	// BlockOnFailure makes a dead letter of an Ordered consumer block its key
 	// until an operator redrives or discards it. By default the key goes on.
