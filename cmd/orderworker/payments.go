@@ -5,11 +5,31 @@ import (
 	"net/http"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 	"github.com/onceflow/onceflow/cmd/orderworker/internal/payment"
 	"github.com/onceflow/onceflow/webhook"
 )
+
+var ignoredCallbacks = promauto.NewCounterVec(prometheus.CounterOpts{
+	Name: "orderworker_callbacks_ignored_total",
+	Help: "Callbacks that were acknowledged and changed nothing: of an unused type, of the other mode, or of a payment that is not ours.",
+}, []string{"provider", "reason"})
+
+// paymentConfig configures the machine that reads the callbacks.
+func (c callbacks) paymentConfig(orders *order.Service, logger *slog.Logger) payment.Config {
+	return payment.Config{
+		Orders: orders, Settings: c.reading,
+		Ignored: func(provider, reason, id string) {
+			ignoredCallbacks.WithLabelValues(provider, reason).Inc()
+			if reason != payment.Unused {
+				logger.Info("callback ignored", "provider", provider, "reason", reason, "id", id)
+			}
+		},
+	}
+}
 
 // routeCallbacks adds a route for each provider.
 func routeCallbacks(mux *http.ServeMux, js jetstream.JetStream, providers []webhook.Provider, n order.Namespace, logger *slog.Logger) error {

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -113,17 +114,18 @@ func TestCallbackRecipeInTheDocs(t *testing.T) {
 	blocks := strings.Split(string(rig.Must(os.ReadFile("../../docs/webhooks.md"))(t)), "```sh\n")
 	exports, _, _ := strings.Cut(blocks[1], "\n")
 	recipe, _, _ := strings.Cut(blocks[2], "```")
-	secrets := strings.Fields(exports)[1:]
+	adyenRecipe, _, _ := strings.Cut(blocks[3], "```")
+	secrets := append(strings.Fields(exports)[1:], regexp.MustCompile(`ONCEFLOW_ADYEN_HMAC_KEY=\w+`).FindString(blocks[2]))
 
 	w := startCallbackWorker(t, secrets)
 	testenv.Eventually(t, "the recipe to print 200 twice", func() bool {
-		cmd := exec.Command("sh", "-ec", recipe)
+		cmd := exec.Command("sh", "-ec", recipe+adyenRecipe)
 		cmd.Env = append([]string{"URL=" + w.url, "PATH=" + os.Getenv("PATH")}, secrets...)
 		out, err := cmd.CombinedOutput()
-		if string(out) != "200\n200\n" && !strings.Contains(string(out), "503") {
+		if string(out) != "200\n200\n[accepted]" && !regexp.MustCompile("503|send it again").Match(out) {
 			t.Fatalf("the recipe printed %q (%v)", out, err)
 		}
-		return string(out) == "200\n200\n"
+		return string(out) == "200\n200\n[accepted]"
 	})
 	w.awaitPaid("")
 	w.post("alipay", webhooktest.Request{}, http.StatusNotFound)
@@ -175,6 +177,61 @@ func TestCallbacksOfEveryProviderPayOneOrder(t *testing.T) {
 	}
 }
 
+// Each order is authorised in time, and captured once another order has expired.
+func TestAdyenAndPayPalFromCallbackToLink(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		testenv.Skip(t, "only on Linux does SSL_CERT_FILE give a process its roots")
+	}
+	const fromAuthorization = `,"supplementary_data":{"related_ids":{"authorization_id":"AUTH~"}}`
+	key := webhooktest.ProviderKey()
+	for provider, sign := range map[string]func(captured bool) webhooktest.Request{
+		"adyen": func(captured bool) webhooktest.Request {
+			if captured {
+				return webhooktest.Adyen(webhooktest.AdyenKey, adyen("CAPTURE", "C", 400).body, adyen("CAPTURE", "D", 500).body)
+			}
+			return webhooktest.Adyen(webhooktest.AdyenKey, adyen("REPORT_AVAILABLE", "", 0).body, authorised.body)
+		},
+		"paypal": func(captured bool) webhooktest.Request {
+			if captured {
+				return key.PayPal(webhooktest.PayPalWebhook, capture("COMPLETED", "9.00", fromAuthorization).body, time.Now())
+			}
+			return key.PayPal(webhooktest.PayPalWebhook, authorization("CREATED").body, time.Now())
+		},
+	} {
+		t.Run(provider, func(t *testing.T) {
+			t.Parallel()
+			w := startCallbackWorker(t, append(webhooktest.NewPayPalServer(t).Environment(t),
+				"ONCEFLOW_STANDARD_SECRET="+webhooktest.StandardSecret, "ONCEFLOW_PAYPAL_WEBHOOK_ID="+webhooktest.PayPalWebhook,
+				"ONCEFLOW_ADYEN_HMAC_KEY="+webhooktest.AdyenKey, "ONCEFLOW_ADYEN_MERCHANT_ACCOUNT=Shop", "ONCEFLOW_ADYEN_CAPTURE=manual",
+			), "--pay-within", "100ms")
+			forged := sign(true)
+			forged.Body = strings.Replace(forged.Body, "EUR", "USD", 1)
+			w.post(provider, forged, http.StatusBadRequest)
+			w.post(provider, sign(false), http.StatusOK)
+			for i, created := range []post{inEuros, inEuros.with("o~", "unpaid")} {
+				w.post("standard", webhooktest.Standard(webhooktest.StandardSecret, fmt.Sprint(i), created.body, time.Now()), http.StatusOK)
+			}
+			w.awaitExpired("unpaid")
+			for range 2 {
+				w.post(provider, sign(true), http.StatusOK)
+			}
+			w.awaitPaid("")
+			const ignored = `orderworker_callbacks_ignored_total{provider="adyen",reason="unused"} `
+			if _, metrics := w.get("/metrics", ""); strings.Contains(metrics, ignored) != (provider == "adyen") {
+				t.Errorf("the metrics are wrong about %s", ignored)
+			}
+		})
+	}
+}
+
+func (w *callbackWorker) awaitExpired(orderID string) {
+	notifications := rig.Must(w.js.Stream(w.t.Context(), "NOTIFICATIONS"))(w.t)
+	testenv.Eventually(w.t, "order "+orderID+" to expire", func() bool {
+		msg, err := notifications.GetLastMsgForSubject(w.t.Context(), "notifications."+order.OrderExpired)
+		return err == nil && bytes.Contains(msg.Data, []byte(`"order_id":"`+orderID+`"`))
+	})
+}
+
 func TestAnOrderDoesNotExpireWhileItsCallbackWaits(t *testing.T) {
 	t.Parallel()
 	w := startCallbackWorker(t, []string{
@@ -199,11 +256,7 @@ func TestAnOrderDoesNotExpireWhileItsCallbackWaits(t *testing.T) {
 	rig.Must(w.js.ResumeConsumer(t.Context(), "WEBHOOKS", "payments"))(t)
 	w.awaitPaid("")
 	awaitMetric(`consumer="payments",outcome="done"} 1\n`)
-	notifications := rig.Must(w.js.Stream(t.Context(), "NOTIFICATIONS"))(t)
-	testenv.Eventually(t, "the other order to expire", func() bool {
-		msg, err := notifications.GetLastMsgForSubject(t.Context(), "notifications."+order.OrderExpired)
-		return err == nil && bytes.Contains(msg.Data, []byte(`"order_id":"unpaid"`))
-	})
+	w.awaitExpired("unpaid")
 }
 
 // saveLikeNotepad writes a file with a byte order mark and CRLF, and returns its path.
@@ -218,11 +271,11 @@ func saveLikeNotepad(t *testing.T, text string) string {
 func TestCallbackSettingsThatAreRefused(t *testing.T) {
 	type variables = map[string]string
 	open := func(set variables) (int, error) {
-		providers, err := openProviders(func(name string) (string, bool) {
+		open, err := openProviders(func(name string) (string, bool) {
 			value, ok := set[strings.TrimPrefix(name, "ONCEFLOW_")]
 			return value, ok
 		})
-		return len(providers), err
+		return len(open.providers), err
 	}
 	if n, err := open(nil); n != 0 || err != nil {
 		t.Errorf("with no settings: %d providers, %v", n, err)
@@ -236,6 +289,13 @@ func TestCallbackSettingsThatAreRefused(t *testing.T) {
 		"ONCEFLOW_STRIPE_SECRET_FILE names":    {"STRIPE_SECRET_FILE": "whsec_hush"},
 		"UTF-16":                               {"STRIPE_SECRET_FILE": saveLikeNotepad(t, "h\x00u\x00s\x00h\x00")},
 		"needs ONCEFLOW_STRIPE_SECRET":         {"STRIPE_ACCOUNTS": "*"},
+		"MODE must be live or test":            {"STRIPE_SECRET": "whsec_hush", "STRIPE_MODE": "production"},
+		"MATCH must be one KEY=VALUE":          {"STRIPE_SECRET": "whsec_hush", "STRIPE_MATCH": "site_url"},
+		"must be out_trade_no or attach":       {"WECHATPAY_ORDER_FIELD": "description"},
+		"must be automatic or manual":          {"ADYEN_HMAC_KEY": webhooktest.AdyenKey, "ADYEN_CAPTURE": "yes"},
+		"needs ONCEFLOW_ADYEN_HMAC_KEY":        {"ADYEN_MERCHANT_ACCOUNT": "Shop"},
+		"check ONCEFLOW_ADYEN_*":               {"ADYEN_HMAC_KEY": "AQE-hush-hush"},
+		"WebhookIDs is empty":                  {"PAYPAL_WEBHOOK_ID": ","},
 		"check ONCEFLOW_STANDARD_*":            {"STANDARD_SECRET": "whsec_hush!"},
 		"needs ONCEFLOW_ALIPAY_APP_ID":         {"ALIPAY_PUBLIC_KEY": "hush"},
 		"needs ONCEFLOW_WECHATPAY_CERTIFICATE": {"WECHATPAY_MCHID": "1", "WECHATPAY_APIV3_KEY": "hush-hush"},

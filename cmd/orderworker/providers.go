@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/onceflow/onceflow/cmd/orderworker/internal/payment"
 	"github.com/onceflow/onceflow/internal/cli/command"
 	"github.com/onceflow/onceflow/webhook"
 )
@@ -21,11 +22,23 @@ var providers = []struct {
 	open func(*settings) (webhook.Provider, error)
 }{
 	{"stripe", func(s *settings) (webhook.Provider, error) {
+		s.reading.StripeMode = s.oneOf("MODE", "live", "test")
+		s.reading.StripeMatchKey, s.reading.StripeMatchValue = s.pair("MATCH")
 		return webhook.Stripe(webhook.StripeConfig{Secrets: s.secrets("SECRET"), Accounts: splitList(s.get("ACCOUNTS"))})
 	}},
+	{"adyen", func(s *settings) (webhook.Provider, error) {
+		s.reading.AdyenManualCapture = s.oneOf("CAPTURE", "automatic", "manual") == "manual"
+		s.reading.AdyenAccounts = splitList(s.get("MERCHANT_ACCOUNT"))
+		return webhook.Adyen(webhook.AdyenConfig{HMACKeys: s.secrets("HMAC_KEY")})
+	}},
+	{"paypal", func(s *settings) (webhook.Provider, error) {
+		return webhook.PayPal(webhook.PayPalConfig{WebhookIDs: splitList(s.need("WEBHOOK_ID"))})
+	}},
 	{"wechatpay", func(s *settings) (webhook.Provider, error) {
+		s.reading.WeChatPayAttach = s.oneOf("ORDER_FIELD", "out_trade_no", "attach") == "attach"
 		cfg := webhook.WeChatPayConfig{
-			MerchantID: s.need("MCHID"), AppIDs: splitList(s.get("APPID")), APIv3Keys: s.secrets("APIV3_KEY"),
+			MerchantID: s.need("MCHID"), SubMerchantIDs: splitList(s.get("SUB_MCHID")),
+			AppIDs: splitList(s.get("APPID")), APIv3Keys: s.secrets("APIV3_KEY"),
 		}
 		if certificates := s.get("CERTIFICATE"); certificates != "" {
 			cfg.Certificates = []string{certificates}
@@ -50,22 +63,28 @@ var providers = []struct {
 // standardProvider sends order events, and not payment callbacks.
 const standardProvider = "standard"
 
+// callbacks is the providers that have a route, and how what they send is read.
+type callbacks struct {
+	providers []webhook.Provider
+	reading   payment.Settings
+}
+
 // openProviders returns the providers that the environment mentions. One that is
 // mentioned must be complete: a secret that is set but empty is an error.
-func openProviders(lookup func(string) (string, bool)) (open []webhook.Provider, err error) {
+func openProviders(lookup func(string) (string, bool)) (open callbacks, err error) {
 	for _, p := range providers {
-		s := &settings{prefix: command.EnvName(p.name) + "_", lookup: lookup}
+		s := &settings{prefix: command.EnvName(p.name) + "_", lookup: lookup, reading: &open.reading}
 		switch provider, err := p.open(s); {
 		case s.err != nil:
-			return nil, s.err
+			return callbacks{}, s.err
 		case !s.mentioned:
 		case len(s.missing) > 0:
-			return nil, fmt.Errorf("/webhooks/%s also needs %s, each as a value or as a file with _FILE after the name",
+			return callbacks{}, fmt.Errorf("/webhooks/%s also needs %s, each as a value or as a file with _FILE after the name",
 				p.name, strings.Join(s.missing, ", and "))
 		case err != nil:
-			return nil, fmt.Errorf("check %s*: %w", s.prefix, err)
+			return callbacks{}, fmt.Errorf("check %s*: %w", s.prefix, err)
 		default:
-			open = append(open, provider)
+			open.providers = append(open.providers, provider)
 		}
 	}
 	return open, nil
@@ -73,8 +92,9 @@ func openProviders(lookup func(string) (string, bool)) (open []webhook.Provider,
 
 // settings reads one provider's variables, each from NAME or the file of NAME_FILE.
 type settings struct {
-	prefix string
-	lookup func(string) (string, bool)
+	prefix  string
+	lookup  func(string) (string, bool)
+	reading *payment.Settings // filled in by the provider
 
 	mentioned bool
 	missing   []string
@@ -97,6 +117,26 @@ func (s *settings) secrets(name string) []string {
 		s.err = cmp.Or(s.err, fmt.Errorf("%s%s: entry %d is too short to be a secret; a comment begins with #", s.prefix, name, i+1))
 	}
 	return list
+}
+
+// oneOf reads an optional choice.
+func (s *settings) oneOf(name string, choices ...string) string {
+	value := strings.ToLower(s.get(name))
+	if value != "" && !slices.Contains(choices, value) {
+		s.err = cmp.Or(s.err, fmt.Errorf("%s%s must be %s", s.prefix, name, strings.Join(choices, " or ")))
+	}
+	return value
+}
+
+// pair reads an optional KEY=VALUE.
+func (s *settings) pair(name string) (key, value string) {
+	text := s.get(name)
+	key, value, _ = strings.Cut(text, "=")
+	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+	if text != "" && (key == "" || value == "" || strings.Contains(text, "\n")) {
+		s.err = cmp.Or(s.err, fmt.Errorf("%s%s must be one KEY=VALUE, such as site_url=https://shop.example", s.prefix, name))
+	}
+	return key, value
 }
 
 var pemBlock = regexp.MustCompile(`(?s)-----BEGIN .*?-----END [A-Z ]+-----`)

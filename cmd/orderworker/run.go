@@ -20,7 +20,6 @@ import (
 	"github.com/onceflow/onceflow/internal/cli/command"
 	"github.com/onceflow/onceflow/internal/cli/connect"
 	"github.com/onceflow/onceflow/telemetry/prommetrics"
-	"github.com/onceflow/onceflow/webhook"
 )
 
 func runCommand() *cli.Command {
@@ -76,7 +75,7 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	providers, err := openProviders(os.LookupEnv)
+	callbacks, err := openProviders(os.LookupEnv)
 	if err != nil {
 		return err
 	}
@@ -86,7 +85,7 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	}
 	defer listener.Close()
 
-	w := &worker{cmd: cmd, logger: logger, shop: cfg, providers: providers, routes: newRoutes()}
+	w := &worker{cmd: cmd, logger: logger, shop: cfg, callbacks: callbacks, routes: newRoutes()}
 	err = serveWhile(ctx, listener, w.routes, logger, w.work)
 	if !w.routes.isOpen() && ctx.Err() != nil {
 		err = nil // stopped during start-up, with nothing in hand
@@ -102,7 +101,7 @@ type worker struct {
 	cmd       *cli.Command
 	logger    *slog.Logger
 	shop      order.Config
-	providers []webhook.Provider
+	callbacks callbacks
 	routes    *routes
 	closers   []func() error // of the servers, which requests use until HTTP has stopped
 }
@@ -175,14 +174,14 @@ func (w *worker) newConsumers(ctx context.Context, js jetstream.JetStream, store
 		return nil, err
 	}
 	consumers := []*consumer.Consumer{c}
-	if err := routeCallbacks(w.routes.mux, js, w.providers, namespace, w.logger); err != nil {
+	if err := routeCallbacks(w.routes.mux, js, w.callbacks.providers, namespace, w.logger); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(w.providers, isPayment) {
+	if slices.ContainsFunc(w.callbacks.providers, isPayment) {
 		if err := payment.EnsureStream(ctx, js, namespace, replicas); err != nil {
 			return nil, err
 		}
-		payments, err := payment.NewConsumer(js, store, w.shop, settings(payment.Consumer(namespace)))
+		payments, err := payment.NewConsumer(js, store, w.callbacks.paymentConfig(orders, w.logger), settings(payment.Consumer(namespace)))
 		if err != nil {
 			return nil, err
 		}

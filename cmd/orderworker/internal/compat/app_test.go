@@ -103,7 +103,7 @@ func (a *app) start() {
 
 	a.workers = []*rig.Worker{
 		a.Start(a.machine(plain)), a.Start(a.machine(inOrder)),
-		a.Start(a.orders.Consumer(a.JS, base)), a.Start(payment.NewConsumer(a.JS, a.Store, shop, base)),
+		a.Start(a.orders.Consumer(a.JS, base)), a.Start(payment.NewConsumer(a.JS, a.Store, payment.Config{Orders: a.orders}, base)),
 	}
 	for _, w := range a.workers {
 		w.AwaitReady()

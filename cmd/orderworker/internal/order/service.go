@@ -145,6 +145,12 @@ func Open(ctx context.Context, store *idem.Store, cfg Config) (*Service, error) 
 	return &Service{rules: rules, store: store}, nil
 }
 
+// WithSecret is Open for a store that cannot keep a secret, such as consumertest's.
+func WithSecret(store *idem.Store, cfg Config, secret []byte) (*Service, error) {
+	rules, err := newRules(cfg, func(context.Context) ([]byte, error) { return secret, nil })
+	return &Service{rules: rules, store: store}, err
+}
+
 // Consumer returns a worker that plays events by the rules. It sets the name,
 // stream, codecs, index and references of cfg; the rest is the caller's.
 func (s *Service) Consumer(js jetstream.JetStream, cfg consumer.Config) (*consumer.Consumer, error) {
@@ -153,10 +159,6 @@ func (s *Service) Consumer(js jetstream.JetStream, cfg consumer.Config) (*consum
 
 // Config returns the configuration, with its defaults filled in.
 func (s *Service) Config() Config { return s.rules.Config }
-
-// On returns the application with the same references on another store, such as
-// consumertest's, which cannot keep a secret.
-func (s *Service) On(store *idem.Store) *Service { return &Service{rules: s.rules, store: store} }
 
 // Snapshot is an order as it was last committed.
 type Snapshot struct {

@@ -1,166 +1,156 @@
 package payment
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 	"github.com/onceflow/onceflow/fsm"
 )
 
 // States.
 const (
-	pending           = "pending"
+	pending           = "pending" // the order has been told nothing
+	underWay          = "under_way"
 	failed            = "failed"
 	succeeded         = "succeeded"
 	partiallyRefunded = "partially_refunded"
 	refunded          = "refunded"
+	foreign           = "not_ours"
 )
 
-// Events.
+// The events that a provider can report.
 const (
-	eventOrderNamed   = "order_named" // says whose payment it is, and no more
-	eventSucceeded    = "succeeded"
-	eventFailed       = "failed"
-	eventRefunded     = "refunded"
-	eventRefundFailed = "refund_failed"
-	eventUnreturned   = "unreturned" // a timer
+	eventOrderNamed = "order_named" // says whose payment it is, and no more
+	eventUnderWay   = "under_way"
+	eventSucceeded  = "succeeded"
+	eventFailed     = "failed"
+	eventRefunded   = "refunded" // news of refunds, whatever their status
+	eventVoided     = "voided"   // cancelled if it was not captured, and else refunded
+	eventDisputed   = "disputed"
 )
 
-// payment is an entity's data.
-type payment struct {
-	OrderID  string  `json:"order_id,omitempty"`
-	Amount   int64   `json:"amount,omitempty"`
-	Currency string  `json:"currency,omitempty"`
-	Refunds  refunds `json:"refunds,omitzero"`
+// The events that eventOf makes of those, and the timers.
+const (
+	eventRefundFailed = "refund_failed"
+	eventForeign      = "not_ours"
+	eventWaited       = "waited"
+	eventUnreturned   = "unreturned"
+)
+
+// eventOf names no facts. A second report of a success can bring the order id that
+// the first one lacked, so it must not be dropped as a repeat. States and the ids in the
+// entity, which is kept for good, see to it that nothing is emitted twice.
+func eventOf(r report) (name, fact string) {
+	switch {
+	case r.owner == theirs:
+		return eventForeign, ""
+	case r.isAbout(refundFailed, refundUndone):
+		return eventRefundFailed, "" // so that it is released before the refund's success
+	}
+	return r.event, ""
 }
 
 type step = fsm.Step[report, payment]
 
-// teller has the actions that tell an order of its payment.
-type teller struct{ subject string }
-
-// table is the payment machine. A success or failure waits until some callback has
-// named the order, and a refund waits for the success.
-//
-// Events name no facts. A second report of a success can bring the order id that
-// the first one lacked, so it must not be dropped as a repeat; states and refund
-// ids see to it that nothing is emitted twice.
-func (t teller) table() []fsm.Transition[report, payment] {
+// table is the life of a payment. Nothing is told until some callback has named the
+// order, and refunds and disputes wait for the success, unless they prove it.
+func (r *rules) table() []fsm.Transition[report, payment] {
+	type rows = []fsm.Transition[report, payment]
 	var (
-		unpaid = []string{pending, failed}
+		unpaid = []string{pending, underWay, failed}
 		paid   = []string{succeeded, partiallyRefunded, refunded}
 		all    = slices.Concat(unpaid, paid)
 	)
-	return []fsm.Transition[report, payment]{
-		{Event: eventOrderNamed, From: unpaid, Do: learnOrder},
-		{Event: eventOrderNamed, From: paid, Do: sameOrder},
-
-		{Event: eventSucceeded, From: unpaid, To: succeeded, If: orderKnown, Do: t.succeed},
-		{Event: eventSucceeded, From: paid, Do: sameSuccess},
-
-		{Event: eventFailed, From: []string{pending}, To: failed, If: orderKnown, Do: t.fail},
-		{Event: eventFailed, From: append([]string{failed}, paid...), Ignore: true},
-
-		{Event: eventRefunded, From: paid, To: refunded, If: leavesNothing, Do: t.countRefunds},
-		{Event: eventRefunded, From: []string{succeeded}, To: partiallyRefunded, If: returnsMoney, Do: t.countRefunds},
-		{Event: eventRefunded, From: paid, Do: t.countRefunds},
-
-		{Event: eventRefundFailed, From: all, Do: failRefund},
-		{Event: eventUnreturned, From: paid, Timer: true, Do: raiseAlarm},
-	}
-}
-
-func orderKnown(s *step) bool { return s.Msg.Data.orderID != "" || s.Entity.Data.OrderID != "" }
-
-func leavesNothing(s *step) bool { return returnsMoney(s) && countedAfter(s) == s.Entity.Data.Amount }
-
-func returnsMoney(s *step) bool { return countedAfter(s) > 0 }
-
-// countedAfter leaves it to countRefunds to report a conflict.
-func countedAfter(s *step) int64 {
-	after, _, _ := s.Entity.Data.Refunds.add(&s.Msg.Data, s.Entity.Data.Amount)
-	return after.Counted
-}
-
-// learnOrder lets a later callback win, since a shop may reuse an unpaid payment
-// for another order. The success fixes the order for good.
-func learnOrder(_ context.Context, s *step) error {
-	s.Entity.Data.OrderID = cmp.Or(s.Msg.Data.orderID, s.Entity.Data.OrderID)
-	return nil
-}
-
-func (t teller) succeed(_ context.Context, s *step) error {
-	p, r := &s.Entity.Data, &s.Msg.Data
-	p.OrderID, p.Amount, p.Currency, p.Refunds.Released = cmp.Or(r.orderID, p.OrderID), r.amount, r.currency, r.released
-	return t.emit(s, "succeeded", order.Event{Type: order.PaymentSucceeded, Amount: p.Amount, Currency: p.Currency})
-}
-
-func (t teller) fail(_ context.Context, s *step) error {
-	s.Entity.Data.OrderID = cmp.Or(s.Msg.Data.orderID, s.Entity.Data.OrderID)
-	return t.emit(s, "failed", order.Event{Type: order.PaymentFailed})
-}
-
-func sameOrder(_ context.Context, s *step) error {
-	if named, fixed := s.Msg.Data.orderID, s.Entity.Data.OrderID; named != "" && named != fixed {
-		return fmt.Errorf("%w: it names order %q, but the payment went to order %q", fsm.ErrConflict, named, fixed)
-	}
-	return fsm.ErrIgnore
-}
-
-func sameSuccess(ctx context.Context, s *step) error {
-	if p, r := &s.Entity.Data, &s.Msg.Data; r.amount != p.Amount || r.currency != p.Currency {
-		return fmt.Errorf("%w: it reports %d %s, but the payment was %d %s", fsm.ErrConflict, r.amount, r.currency, p.Amount, p.Currency)
-	}
-	return sameOrder(ctx, s)
-}
-
-func (t teller) countRefunds(_ context.Context, s *step) error {
-	p, r := &s.Entity.Data, &s.Msg.Data
-	after, rises, err := p.Refunds.add(r, p.Amount)
-	if err != nil {
-		return err
-	}
-	p.Refunds = after
-	for _, rise := range rises {
-		// The count only rises, so it tells a payment's refund events apart.
-		name := fmt.Sprintf("refunded:%d", rise.counted)
-		event := order.Event{Type: order.PaymentRefunded, RefundID: cmp.Or(rise.refundID, r.paymentID+":"+name), Amount: rise.amount}
-		if err := t.emit(s, name, event); err != nil {
-			return err
+	in := func(states ...string) []string { return states }
+	// A report of money leaves the payment in the state that its refunds then call for.
+	money := func(event string) rows {
+		return rows{
+			{Event: event, From: all, To: refunded, If: leavesNothing, Do: r.book},
+			{Event: event, From: all, To: partiallyRefunded, If: returnsMoney, Do: r.book},
+			{Event: event, From: all, To: succeeded, If: canBook, Do: r.book},
 		}
 	}
-	return nil
-}
+	table := slices.Concat(rows{
+		{Event: eventOrderNamed, From: unpaid},
+		{Event: eventOrderNamed, From: paid, Do: sameOrder},
+	}, money(eventSucceeded), rows{
+		{Event: eventUnderWay, From: in(pending), To: underWay, If: canTell, Do: r.begin},
+		{Event: eventUnderWay, From: in(failed), To: underWay, If: isNewAttempt, Do: r.begin},
+		{Event: eventUnderWay, From: in(underWay, failed), Do: noteTime},
+		{Event: eventUnderWay, From: paid, Do: sameOrder},
 
-// failRefund leaves the dead letter to a timer, since an error would undo the correction.
-func failRefund(_ context.Context, s *step) error {
-	counted, err := s.Entity.Data.Refunds.fail(&s.Msg.Data)
-	if counted {
-		s.Entity.SetTimer(eventUnreturned, 0)
+		{Event: eventFailed, From: in(pending), To: failed, If: canTell, Do: r.fail},
+		{Event: eventFailed, From: in(underWay), To: failed, If: endsAttempt, Do: r.fail},
+		{Event: eventFailed, From: in(underWay, failed), Do: noteTime},
+		{Event: eventFailed, From: paid, If: cancelsTheRest, Do: r.book},
+		{Event: eventFailed, From: paid, Do: checkUndone},
+	}, money(eventRefundFailed), money(eventRefunded), money(eventVoided), rows{
+		{Event: eventVoided, From: unpaid, To: failed, If: canTell, Do: r.void},
+
+		{Event: eventDisputed, From: paid, Do: r.book},
+
+		{Event: eventWaited, From: unpaid, Timer: true, Do: acceptPrice},
+		{Event: eventWaited, From: paid, To: refunded, Timer: true, If: leavesNothing, Do: r.book},
+		{Event: eventWaited, From: paid, To: partiallyRefunded, Timer: true, If: returnsMoney, Do: r.book},
+		{Event: eventWaited, From: paid, Timer: true, Do: r.book},
+		{Event: eventUnreturned, From: paid, Timer: true, Do: raiseAlarm},
+
+		{Event: eventForeign, From: in(pending), To: foreign, If: isUnclaimed, Do: r.ignore},
+		{Event: eventForeign, From: append(in(foreign), all...), Do: r.ignore},
+	})
+	for _, event := range in(eventOrderNamed, eventUnderWay, eventSucceeded, eventFailed, eventRefundFailed, eventRefunded, eventVoided, eventDisputed) {
+		table = append(table, rows{{Event: event, From: in(foreign), Do: r.ignore}}...)
 	}
-	return err
+	return table
 }
 
-func raiseAlarm(_ context.Context, s *step) error { return s.Entity.Data.Refunds.unreturned() }
+func isUnclaimed(s *step) bool { return s.Msg.Data.owner != unshared && !s.Entity.Data.Ours }
+func isNewAttempt(s *step) bool {
+	return s.Msg.Data.sent > s.Entity.Data.Tried && !s.Entity.Data.Cancelled
+}
+func endsAttempt(s *step) bool    { return s.Msg.Data.sent >= s.Entity.Data.Tried || s.Msg.Data.cancelled }
+func cancelsTheRest(s *step) bool { return s.Msg.Data.cancelled && s.Entity.Data.AwaitsRest }
 
-// emit tells the payment's order. name is unique among the payment's events.
-func (t teller) emit(s *step, name string, e order.Event) error {
-	e.ID, e.OrderID, e.PaymentID = s.Msg.Key+":"+name, s.Entity.Data.OrderID, s.Msg.Data.paymentID
-	return s.Msg.Emit(t.subject, e.AppendJSON(nil))
+// canTell is true once the payment is known to be ours, and for which order.
+func canTell(s *step) bool {
+	return !isUnclaimed(s) && (s.Msg.Data.orderID != "" || s.Entity.Data.OrderID != "")
 }
 
-// explain says in a dead letter what an overdue callback was waiting for.
-func explain(_ context.Context, s *step, conflict error) error {
-	switch {
+func canBook(s *step) bool {
+	p := &s.Entity.Data
+	return p.paid() || s.Msg.Data.showsPayment() && canTell(s) && p.Pricing != priceInDoubt
+}
+
+// returnsMoney and leavesNothing leave it to book to report a conflict.
+func returnsMoney(s *step) bool {
+	after, _, _ := s.Entity.Data.after(s)
+	return canBook(s) && after.Refunds.Counted > 0
+}
+
+func leavesNothing(s *step) bool {
+	after, _, _ := s.Entity.Data.after(s)
+	return canBook(s) && after.Refunds.Counted > 0 && after.Refunds.Counted == after.Amount
+}
+
+// onConflict settles an overdue callback that no money hangs on, and says in the dead
+// letter of any other what it was waiting for.
+func (r *rules) onConflict(ctx context.Context, s *step, conflict error) error {
+	switch p, report := &s.Entity.Data, &s.Msg.Data; {
 	case !errors.Is(conflict, fsm.ErrOverdue):
 		return conflict
-	case s.Event == eventRefunded:
-		return fmt.Errorf("%w: no callback reported the payment's success together with its order", conflict)
+	case p.paid():
+		return fmt.Errorf("%w: the refund is above what was captured", conflict)
+	case isUnclaimed(s):
+		return r.ignore(ctx, s)
+	case s.Event == eventUnderWay, report.isAbout(refundPending):
+		return nil
+	case p.Cancelled && !report.showsPayment() && s.Event != eventDisputed && s.Event != eventVoided:
+		return nil // among these is the refund by which an old API reports the cancellation
+	case s.Event == eventSucceeded, s.Event == eventFailed:
+		return fmt.Errorf("%w: no callback named the payment's order, which belongs in %s", conflict, readers[report.provider].orderField)
 	default:
-		return fmt.Errorf("%w: no callback named the payment's order; give Stripe metadata.order_id or client_reference_id", conflict)
+		return fmt.Errorf("%w: no callback reported the payment's success together with its order", conflict)
 	}
 }

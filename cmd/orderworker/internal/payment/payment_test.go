@@ -35,6 +35,7 @@ var (
 	sessionPaid  = stripe("checkout.session.completed", session+`,"payment_status":"paid"`)
 	sessionOpen  = stripe("checkout.session.completed", session+`,"payment_status":"unpaid"`)
 	shipped      = event(order.Event{Type: order.Shipped})
+	settled      = move(func(s *shop, _ string) { s.settle() })
 )
 
 func oneRefund(id string, amount int, status string, envelope ...string) move {
@@ -64,9 +65,9 @@ func TestWhatHappensToRealShops(t *testing.T) {
 	}{
 		{"one payment under two ids and two types", []move{euros, intentPaid, intentPaid, sessionPaid}, []string{paidLine}, "paid", ""},
 		{"the order id comes with Checkout", []move{euros, nameless, sessionPaid}, []string{paidLine}, "paid", ""},
-		{"a bank debit is not paid yet", []move{euros, sessionOpen}, nil, "awaiting_payment", ""},
+		{"a bank debit is not paid yet", []move{euros, sessionOpen}, []string{"pending pi_ORDER"}, "awaiting_payment", ""},
 		{"a bank debit succeeds", []move{euros, sessionOpen, stripe("checkout.session.async_payment_succeeded", session+`,"payment_status":"paid"`), nameless},
-			[]string{paidLine}, "paid", ""},
+			[]string{"pending pi_ORDER", paidLine}, "paid", ""},
 		{"a bank debit fails", []move{euros, stripe("payment_intent.payment_failed", intent), stripe("checkout.session.async_payment_failed", session)},
 			[]string{"failed pi_ORDER"}, "awaiting_payment", ""},
 		{"a declined card, and Checkout is abandoned", []move{euros, stripe("payment_intent.payment_failed", intent), stripe("checkout.session.expired", session)},
@@ -79,11 +80,11 @@ func TestWhatHappensToRealShops(t *testing.T) {
 		{"totals of 5 and 2", []move{euros, intentPaid, runningTotal(5), runningTotal(2)},
 			[]string{paidLine, "refunded pi_ORDER pi_ORDER:refunded:5 5"}, "paid", ""},
 		{"a refund and its total", []move{euros, intentPaid, oneRefund("re_1", 4, "pending"), oneRefund("re_1", 4, "succeeded"), runningTotal(4), oneRefund("re_1", 4, "succeeded")},
-			[]string{paidLine, "refunded pi_ORDER re_1 4"}, "paid", ""},
+			[]string{paidLine, "refund.pending pi_ORDER re_1 4", "refunded pi_ORDER re_1 4"}, "paid", ""},
 		{"an old API lists the refunds in the charge", []move{euros, intentPaid, stripe("charge.refunded",
 			`"payment_intent":"pi_ORDER","amount_refunded":9,"refunds":{"data":[{"id":"re_3","amount":4,"status":"pending"},`+
 				`{"id":"re_2","amount":3,"status":"succeeded"},{"id":"re_1","amount":2,"status":"succeeded"}]}`, oldAPI), oneRefund("re_1", 2, "succeeded")},
-			[]string{paidLine, "refunded pi_ORDER re_2 3", "refunded pi_ORDER re_1 2"}, "paid", ""},
+			[]string{paidLine, "refunded pi_ORDER re_2 3", "refunded pi_ORDER re_1 2", "refund.pending pi_ORDER re_3 4"}, "paid", ""},
 		{"an old API calls a partial capture a refund", []move{created(6, "EUR"), oneRefund("re_0", 4, "succeeded", oldAPI),
 			stripe("payment_intent.succeeded", `"id":"pi_ORDER","amount":10,"amount_received":6,"currency":"eur"`+named, oldAPI),
 			stripe("charge.refunded", `"payment_intent":"pi_ORDER","amount":10,"amount_captured":6,"amount_refunded":4`, oldAPI), oneRefund("re_1", 4, "succeeded", oldAPI)},
@@ -93,7 +94,7 @@ func TestWhatHappensToRealShops(t *testing.T) {
 			[]string{"succeeded pi_ORDER 6 EUR", "refunded pi_ORDER re_1 4"}, "paid", ""},
 		{"a refund's failure overtakes its reports", []move{euros, intentPaid, oneRefund("re_1", 4, "failed", `"created":200`),
 			oneRefund("re_1", 4, "succeeded"), runningTotal(4, `"created":101`), runningTotal(3, `"created":300`)},
-			[]string{paidLine, "refunded pi_ORDER pi_ORDER:refunded:3 3"}, "paid", ""},
+			[]string{paidLine, "refund.failed pi_ORDER re_1 4", "refunded pi_ORDER pi_ORDER:refunded:3 3"}, "paid", ""},
 		{"yen", []move{created(500, "JPY"), stripe("payment_intent.succeeded", `"id":"pi_ORDER","amount":500,"currency":"jpy"`+named)},
 			[]string{"succeeded pi_ORDER 500 JPY"}, "paid", ""},
 		{"failures after shipping", []move{euros, intentPaid, shipped, intentFailed, stripe("payment_intent.payment_failed", `"id":"pi_ORDER_2"`+named)},
@@ -102,7 +103,7 @@ func TestWhatHappensToRealShops(t *testing.T) {
 			stripe("checkout.session.completed", `"payment_intent":null,"payment_status":"no_payment_required","amount_total":0`),
 			stripe("checkout.session.completed", `"payment_intent":null,"payment_status":"paid","mode":"subscription","amount_total":10`),
 			stripe("charge.refunded", `"payment_intent":"pi_ORDER","captured":false,"amount_refunded":10`),
-			wechat("PAYSCORE.USER_OPEN_SERVICE", `"amount":"x"`), wechat("REFUND.CLOSED", wxRefund), alipay("WAIT_BUYER_PAY", nil)},
+			wechat("PAYSCORE.USER_OPEN_SERVICE", `"amount":"x"`), alipay("WAIT_BUYER_PAY", nil)},
 			nil, "awaiting_payment", ""},
 
 		{"WeChat Pay, with a coupon", []move{yuan, wechat("REFUND.SUCCESS", wxRefund), wechat("TRANSACTION.SUCCESS", transaction), wechat("REFUND.SUCCESS", wxRefund)},
@@ -125,11 +126,11 @@ func TestWhatHappensToRealShops(t *testing.T) {
 			[]string{paidLine, "refunded pi_ORDER re_1 2"}, "paid", "reported before with amount 2"},
 		{"a refund above the payment", []move{euros, intentPaid, oneRefund("re_1", 11, "succeeded")}, []string{paidLine}, "paid", "above the 10 that is left"},
 		{"a total above the payment", []move{euros, intentPaid, runningTotal(11)}, []string{paidLine}, "paid", "11 in all"},
-		{"a counted refund fails", []move{euros, intentPaid, runningTotal(4), oneRefund("re_1", 4, "failed")},
-			[]string{paidLine, "refunded pi_ORDER pi_ORDER:refunded:4 4"}, "paid", `"re_1" of 4 has failed`},
+		{"a counted refund fails", []move{euros, intentPaid, runningTotal(4), settled, oneRefund("re_1", 4, "failed")},
+			[]string{paidLine, "refunded pi_ORDER pi_ORDER:refunded:4 4", "refund.reversed pi_ORDER re_1 4"}, "paid", `"re_1" of 4 has failed`},
 		{"a counted refund fails and is made again", []move{
 			euros, intentPaid, oneRefund("re_1", 5, "succeeded"), oneRefund("re_1", 5, "failed"), oneRefund("re_2", 5, "succeeded"),
-		}, []string{paidLine, "refunded pi_ORDER re_1 5"}, "paid", `"re_1" of 5 has failed`},
+		}, []string{paidLine, "refunded pi_ORDER re_1 5", "refund.reversed pi_ORDER re_1 5", "refund.completed pi_ORDER re_2 5"}, "paid", `"re_1" of 5 has failed`},
 		{"Stripe counts krónur in hundredths", []move{
 			created(5, "ISK"), stripe("payment_intent.succeeded", `"id":"pi_ORDER","amount":500,"currency":"isk"`+named),
 			stripe("refund.created", `"id":"re_1","amount":200,"currency":"isk","status":"succeeded","payment_intent":"pi_ORDER"`),

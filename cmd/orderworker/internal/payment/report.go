@@ -5,42 +5,91 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
 
+	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 	"github.com/onceflow/onceflow/webhook"
 )
 
-// report is what a callback says about a payment, in no provider's words.
+// report is what a callback says about a payment, in no provider's words. Its amounts
+// are in ISO 4217's minor units. Most callbacks need only the first fields.
 type report struct {
-	provider  string
 	event     string // empty if the callback is of no use to us
 	paymentID string
-	orderID   string // if the callback has one
+	orderID   string // if the callback is sure to have the payment's own
+	currency  string
+	amount    int64 // received, or for a payment under way authorised
+	// sent tells which of two reports is the later: a Unix time or, from a provider
+	// that signs none, the stage of the payment.
+	sent int64
 
-	// Of a success.
-	amount   int64
-	currency string
-	released int64 // authorised, never captured, and reported as if it were a refund
-
-	// Of refunds. A callback may have both single refunds and a running total.
 	refunds []refund
-	total   int64
+	total   int64 // of all refunds so far, from a provider that reports that
+	dispute dispute
 
-	sent int64 // Unix time of the provider's event, if it matters
+	proves    bool   // a report of refunds says too that amount was received
+	captureID string // of one of several captures of the payment
+	replaces  string // the id of an authorisation that this payment has used up
+	cancelled bool   // what has not been captured never will be
+	undoes    bool   // a failure takes back the success, or that of captureID
+	released  int64  // authorised, never captured, and reported as if it were a refund
+	// totalHasPending says that total may include pending refunds, without naming them.
+	totalHasPending bool
+
+	price   *price // what the order cost, if the payer was charged in another currency
+	pricing pricing
+	owner   owner
+
+	provider string
+	ignored  string // why event is empty, if there is more to say than Unused
 }
 
-type refund struct {
-	id      string
-	amount  int64
-	created int64 // Unix time
+// pricing says how sure a report is of the currency that the order was priced in.
+type pricing int
+
+const (
+	priceAsReported pricing = iota
+	priceInDoubt            // another callback may bring a price, or name the currency
+	priceIsFinal            // this is that callback, whether it has a price or not
+)
+
+// owner says whose payment it is, where others share the account.
+type owner int
+
+const (
+	unshared owner = iota
+	unclaimed
+	ours
+	theirs
+)
+
+// Settings say how callbacks are read. The zero value is ready to use.
+type Settings struct {
+	// StripeMode is "live" or "test", to ignore the events of the other.
+	StripeMode string
+	// StripeMatchKey, if set, is the metadata that our payments have, with StripeMatchValue.
+	StripeMatchKey, StripeMatchValue string
+	// WeChatPayAttach takes the order id from attach, and not from out_trade_no.
+	WeChatPayAttach bool
+	// AdyenAccounts, if set, are the merchant accounts whose payments are ours.
+	AdyenAccounts []string
+	// AdyenManualCapture says that an authorisation is not yet the payment.
+	AdyenManualCapture bool
 }
 
-// readers turn a provider's callback into a report.
-var readers = map[string]func([]byte) (report, error){
-	"stripe":    readStripe,
-	"wechatpay": readWeChatPay,
-	"alipay":    readAlipay,
+// reader turns a provider's callback into a report. Nothing else knows a provider.
+type reader struct {
+	read       func(Settings, []byte) (report, error)
+	orderField string // where the order id belongs, for a dead letter
+}
+
+var readers = map[string]reader{
+	"stripe":    {readStripe, "metadata.order_id or client_reference_id"},
+	"adyen":     {readAdyen, "the merchantReference of its AUTHORISATION"},
+	"paypal":    {readPayPal, "custom_id or invoice_id"},
+	"wechatpay": {readWeChatPay, "out_trade_no, or attach if that is the order field"},
+	"alipay":    {readAlipay, "out_trade_no"},
 }
 
 // stored is a message of the stream. It names its provider so that it can be read
@@ -56,24 +105,32 @@ func Label(p webhook.Provider) webhook.Provider {
 	p.Verify = func(ctx context.Context, r webhook.Request) (webhook.Callback, error) {
 		callback, err := verify(ctx, r)
 		if err == nil {
-			callback.Data, err = json.Marshal(stored{Provider: p.Name, Callback: callback.Data})
+			err = label(p.Name, &callback)
 		}
 		return callback, err
 	}
 	return p
 }
 
-// UnmarshalJSON reads a message of the stream. An error makes it a dead letter.
-func (r *report) UnmarshalJSON(data []byte) (err error) {
+func label(provider string, c *webhook.Callback) (err error) {
+	c.Data, err = json.Marshal(stored{Provider: provider, Callback: c.Data})
+	for i := range c.More {
+		err = errors.Join(err, label(provider, &c.More[i]))
+	}
+	return err
+}
+
+// decode reads a message of the stream. An error makes it a dead letter.
+func (s Settings) decode(data []byte, r *report) (err error) {
 	var message stored
 	if err := json.Unmarshal(data, &message); err != nil {
 		return err
 	}
-	read, ok := readers[message.Provider]
+	reader, ok := readers[message.Provider]
 	if !ok {
 		return fmt.Errorf("provider %.64q is unknown", message.Provider)
 	}
-	if *r, err = read(message.Callback); err == nil && r.event != "" {
+	if *r, err = reader.read(s, message.Callback); err == nil && r.event != "" {
 		err = r.validate()
 	}
 	if err != nil {
@@ -84,7 +141,7 @@ func (r *report) UnmarshalJSON(data []byte) (err error) {
 }
 
 const (
-	maxID        = 256 // what an order event takes
+	maxID        = order.MaxIdentifier
 	maxPaymentID = 200 // leaves room for the ids that are made from it
 )
 
@@ -98,7 +155,11 @@ func (r *report) validate() error {
 		return fmt.Errorf("the payment id has %d bytes; the limit is %d", len(r.paymentID), maxPaymentID)
 	case len(r.orderID) > maxID:
 		return fmt.Errorf("the order id has %d bytes; the limit is %d", len(r.orderID), maxID)
-	case r.event == eventSucceeded && !isCurrency(r.currency):
+	case max(len(r.captureID), len(r.replaces), len(r.dispute.id)) > maxPaymentID:
+		return fmt.Errorf("the id of a capture, an authorisation or a dispute is above the limit of %d bytes", maxPaymentID)
+	case r.event == eventDisputed && r.dispute.id == "":
+		return errors.New("it has no dispute id")
+	case r.showsPayment() && !isCurrency(r.currency):
 		return fmt.Errorf("currency %.16q is not a code of three letters", r.currency)
 	}
 	for _, refund := range r.refunds {
@@ -109,18 +170,9 @@ func (r *report) validate() error {
 	return nil
 }
 
-func isCurrency(code string) bool {
-	return len(code) == 3 && strings.Trim(strings.ToUpper(code), "ABCDEFGHIJKLMNOPQRSTUVWXYZ") == ""
-}
+func (r *report) showsPayment() bool { return r.event == eventSucceeded || r.proves }
 
-// minorUnits reads a JSON integer digit for digit.
-func minorUnits(field string, n json.Number) (int64, error) {
-	if n == "" {
-		return 0, fmt.Errorf("%s is missing", field)
-	}
-	amount, err := strconv.ParseUint(string(n), 10, 63)
-	if err != nil {
-		return 0, fmt.Errorf("%s is %.32s, not whole minor units from 0 to 2^63-1", field, n)
-	}
-	return int64(amount), nil
+// isAbout reports whether the report has one refund and no total, with one of the statuses.
+func (r *report) isAbout(statuses ...refundStatus) bool {
+	return r.event == eventRefunded && r.total == 0 && len(r.refunds) == 1 && slices.Contains(statuses, r.refunds[0].status)
 }

@@ -3,14 +3,17 @@ package payment
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 )
 
 func readStored(provider, callback string) (r report, err error) {
-	err = json.Unmarshal(fmt.Appendf(nil, `{"provider":%q,"callback":%s}`, provider, callback), &r)
+	err = Settings{}.decode(fmt.Appendf(nil, `{"provider":%q,"callback":%s}`, provider, callback), &r)
 	return r, err
 }
 
@@ -40,6 +43,9 @@ func TestWhereStripeKeepsIDs(t *testing.T) {
 func TestUnreadableCallbacksNameTheCause(t *testing.T) {
 	errOf := func(_ report, err error) error { return err }
 	paid := func(object string) error { return errOf(readObject("payment_intent.succeeded", object)) }
+	payPal := func(eventType, resource string) error {
+		return errOf(readStored("paypal", fmt.Sprintf(`{"event_type":%q,"resource":{%s}}`, eventType, resource)))
+	}
 	for want, err := range map[string]error{
 		"amount_received is 19.99":               paid(`"id":"p","currency":"eur","amount_received":19.99`),
 		"amount_received is -1":                  paid(`"id":"p","currency":"eur","amount_received":-1`),
@@ -52,7 +58,17 @@ func TestUnreadableCallbacksNameTheCause(t *testing.T) {
 		"no PaymentIntent":                       errOf(readObject("checkout.session.completed", `"mode":"payment","payment_status":"paid","amount_total":1`)),
 		"a refund's id":                          errOf(readStored("wechatpay", `{"event_type":"REFUND.SUCCESS","resource":{"transaction_id":"t","amount":{"refund":1}}}`)),
 		`total_amount is "1.999"`:                errOf(readStored("alipay", `{"trade_status":"TRADE_SUCCESS","trade_no":"t","total_amount":"1.999"}`)),
-		`provider "acme"`:                        errOf(readStored("acme", `{}`)),
+		"amount.value is missing":                errOf(readStored("adyen", `{"eventCode":"AUTHORISATION","success":"true","pspReference":"p"}`)),
+		"not a whole number of CLP":              errOf(readStored("adyen", `{"eventCode":"REFUND","pspReference":"p","amount":{"value":150,"currency":"CLP"}}`)),
+		`amount.value is "1.5"`:                  payPal("PAYMENT.CAPTURE.COMPLETED", `"id":"c","amount":{"value":"1.5","currency_code":"JPY"}`),
+		"links to no capture":                    payPal("PAYMENT.CAPTURE.REFUNDED", `"id":"r","status":"COMPLETED"`),
+		`status "NEW" is unknown`:                payPal("PAYMENT.CAPTURE.REFUNDED", `"id":"r","status":"NEW"`),
+		"about 0 payments":                       payPal("CUSTOMER.DISPUTE.CREATED", ``),
+		`outcome "" is unknown`:                  payPal("CUSTOMER.DISPUTE.RESOLVED", `"disputed_transactions":[{}]`),
+		"snapshot events":                        errOf(readStored("stripe", `{"type":"v1.payment_intent.succeeded","created":"2026-05-01T08:00:00Z"}`)),
+		"no dispute id":                          errOf(readObject("charge.dispute.created", `"payment_intent":"p","amount":1`)),
+		"lacks a source_currency":                errOf(readObject("checkout.session.expired", `"payment_intent":"p","amount_total":1,"currency_conversion":{"amount_total":1}`)),
+		`provider "nobody"`:                      errOf(readStored("nobody", `{}`)),
 	} {
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -65,7 +81,7 @@ func TestYuan(t *testing.T) {
 		"19.99": 1999, "0.29": 29, "0.1": 10, "20": 2000, "1.100": 110, "0.00": 0, "92233720368547758.07": 1<<63 - 1,
 		"92233720368547758.08": -1, "": -1, ".5": -1, "-1.00": -1, "+1": -1, "1e2": -1, "1,000.00": -1, "1.001": -1, "1.2.0": -1, "1.-5": -1,
 	} {
-		if got, err := fen("f", yuan); (err != nil) != (want < 0) || err == nil && got != want {
+		if got, err := decimal("f", yuan, "CNY"); (err != nil) != (want < 0) || err == nil && got != want {
 			t.Errorf("%q: got %d, %v; want %d", yuan, got, err, want)
 		}
 	}
@@ -104,12 +120,13 @@ func TestRefundsCountOnceAndNeverAboveTheTruth(t *testing.T) {
 			ids     = map[string]bool{}
 		)
 		for _, r := range rapid.Permutation(reports).Draw(t, "arrival") {
-			after, rises, err := count.add(&r.report, paid)
+			after := count.clone()
+			rises, err := after.add(&r.report, paid)
 			if err != nil {
 				t.Fatal(err)
 			}
 			for _, rise := range rises {
-				if emitted += rise.amount; rise.amount <= 0 || rise.counted != emitted || ids[rise.refundID] {
+				if emitted += rise.high - rise.low; rise.high <= rise.low || rise.high != emitted || ids[rise.refundID] {
 					t.Fatalf("bad rise %+v", rise)
 				}
 				ids[rise.refundID] = rise.refundID != ""
@@ -122,6 +139,29 @@ func TestRefundsCountOnceAndNeverAboveTheTruth(t *testing.T) {
 			t.Fatalf("counted %d of %d", emitted, truth)
 		}
 	})
+}
+
+// Format 1 kept the count that a total had raised, and not the total.
+func TestRefundsThatFormat1CountedCarryOn(t *testing.T) {
+	var stored payment
+	if err := json.Unmarshal([]byte(`{"order_id":"o","amount":10,"currency":"EUR","refunds":{"counted":6,"sum":2,"amounts":{"a":2}}}`), &stored); err != nil {
+		t.Fatal(err)
+	}
+	count := stored.Refunds
+	for _, c := range []struct {
+		report report
+		want   []change
+	}{
+		{report{total: 6, refunds: []refund{{id: "a", amount: 2}}}, nil},
+		{report{refunds: []refund{{id: "large", amount: 7, status: refundFailed}}}, []change{{kind: order.RefundFailed, refundID: "large", high: 7}}},
+		{report{refunds: []refund{{id: "b", amount: 4, status: refundFailed}}}, []change{{kind: order.RefundReversed, refundID: "b", high: 4, alarm: true}}},
+		{report{refunds: []refund{{id: "c", amount: 5}}}, []change{{kind: order.RefundCompleted, refundID: "c", high: 4}, {kind: order.PaymentRefunded, low: 6, high: 7}}},
+	} {
+		count = count.clone()
+		if got, err := count.add(&c.report, stored.Amount); err != nil || !slices.Equal(got, c.want) {
+			t.Fatalf("%+v: got %+v, %v; want %+v", c.report, got, err, c.want)
+		}
+	}
 }
 
 func btoi(b bool) int {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 	"github.com/onceflow/onceflow/consumer"
+	"github.com/onceflow/onceflow/fsm"
+	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/ownstream"
 	"github.com/onceflow/onceflow/internal/store"
@@ -39,9 +42,9 @@ func newShop(t *testing.T, parkFor time.Duration) *shop {
 	s := &shop{Rig: rig.New(t)}
 	s.OK(order.Namespace("").EnsureStreams(t.Context(), s.JS, 1))
 	s.OK(EnsureStream(t.Context(), s.JS, "", 1))
-	s.orders = rig.Must(order.Open(t.Context(), s.Store, order.Config{}))(t)
+	s.orders = rig.Must(order.Open(t.Context(), s.Store, order.Config{ParkFor: parkFor}))(t)
 	s.orderer = s.Start(s.orders.Consumer(s.JS, consumer.Config{Logger: rig.Logger(t)}))
-	s.payer = s.Start(NewConsumer(s.JS, s.Store, order.Config{ParkFor: parkFor}, s.Config()))
+	s.payer = s.Start(NewConsumer(s.JS, s.Store, Config{Orders: s.orders}, s.Config()))
 	s.orderer.AwaitReady()
 	s.payer.AwaitReady()
 
@@ -135,6 +138,18 @@ func (s *shop) settle() {
 		})
 	}
 	settle("payments", s.payer)
+	for _, msg := range s.Messages("WEBHOOKS") {
+		var m consumer.Msg[report]
+		if (Settings{}).decode(msg.Data, &m.Data) != nil {
+			continue
+		}
+		testenv.Eventually(s.T, key(&m)+" to stop waiting for another callback", func() bool {
+			p, err := fsm.Get[payment](ctx, s.Store, consumer.Config{Name: "payments"}, key(&m))
+			return errors.Is(err, idem.ErrNotFound) ||
+				err == nil && p.Data.Pricing != priceInDoubt && !slices.ContainsFunc(p.Data.Refunds.Totals, func(t total) bool { return t.Waiting })
+		})
+	}
+	settle("payments", s.payer)
 	settle("orders", s.orderer)
 }
 
@@ -145,7 +160,7 @@ func (s *shop) told() map[string][]string {
 		if e := rig.Must(order.ParseEvent(msg.Data))(s.T); e.PaymentID != "" {
 			line := fmt.Sprintln(strings.TrimPrefix(e.Type, "payment."), e.PaymentID, e.RefundID, e.Amount, e.Currency)
 			line = strings.ReplaceAll(strings.Join(strings.Fields(line), " "), e.OrderID, "ORDER")
-			if e.Type == order.PaymentFailed {
+			if e.Type == order.PaymentFailed || e.Type == order.PaymentPending {
 				line = strings.TrimSuffix(line, " 0")
 			}
 			told[e.OrderID] = append(told[e.OrderID], line)
