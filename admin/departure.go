@@ -15,6 +15,7 @@ import (
 	"github.com/onceflow/onceflow/internal/core/journal"
 	"github.com/onceflow/onceflow/internal/core/moving"
 	"github.com/onceflow/onceflow/internal/core/registry"
+	"github.com/onceflow/onceflow/internal/core/standing"
 	"github.com/onceflow/onceflow/internal/format/export"
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
 	"github.com/onceflow/onceflow/internal/ids/reserve"
@@ -144,13 +145,18 @@ func (c *Consumer) readRegisters(ctx context.Context, groups []string) (register
 
 // stand returns where the consumer stands now.
 func (c *Consumer) stand(ctx context.Context) (s export.Stand, err error) {
-	feeds, err := c.feeds(ctx)
+	stands, err := c.standing(ctx)
 	if err != nil {
 		return s, err
 	}
 	var position []byte
-	for _, feed := range feeds {
-		position = fmt.Appendln(position, feed.Delivered.Stream, feed.AckFloor.Stream, feed.NumAckPending)
+	for _, feed := range []standing.Feed{stands.Source, stands.Inbox} {
+		var lines []string // which do not depend on how workers at rest have shared the partitions
+		for _, r := range feed.Readers {
+			lines = append(lines, fmt.Sprintln(r.Delivered.Stream, r.AckFloor.Stream, r.NumAckPending))
+		}
+		slices.Sort(lines)
+		position = append(position, strings.Join(slices.Compact(lines), "")...)
 	}
 	now, err := c.registry.Now(ctx)
 	return export.Stand{Consumer: c.name, At: now, Position: store.Fingerprint(position)}, err

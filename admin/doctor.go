@@ -159,6 +159,10 @@ func (c *Consumer) examineSource(ctx context.Context) ([]Finding, error) {
 		e.check(true, Unsafe, "it does not exist", "producers' messages are stored nowhere", "create the stream")
 		return e.findings, nil
 	}
+	limit, n := info.Config.MaxConsumers, c.binding.Partitions.Count
+	e.check(n > 0 && limit > 0 && limit <= 2*n, Warning, fmt.Sprint("max_consumers=", limit),
+		"each worker with partitions needs a durable consumer of its own, and another when they move; without it they stand still",
+		fmt.Sprintf("allow at least %d for this consumer", 2*n+1))
 	findings := e.source(info.Config, c.clustered(), c.binding.Retention)
 
 	source, err := c.source(ctx)

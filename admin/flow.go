@@ -86,10 +86,17 @@ func (c *Consumer) readFlow(ctx context.Context, s *Status) error {
 		s.note("throttled", "A rate limit holds back %s.", text.Count(s.Throttled, "message"))
 	}
 	active := slices.DeleteFunc(slices.Clone(s.Workers), func(w Worker) bool { return w.Standby })
+	if len(s.Partitions) > 0 { // nobody else does an idle worker's work
+		active = slices.DeleteFunc(active, func(w Worker) bool { return w.idleFor == 0 })
+	}
 	if len(s.Stalls) == 0 && len(active) > 0 && !slices.ContainsFunc(active, func(w Worker) bool { return w.idleFor == 0 }) {
-		s.stall("no_progress", "There is a backlog, and no worker has taken or finished a message for %v. "+
+		nobody := "no worker has"
+		if len(s.Partitions) > 0 {
+			nobody = "the owner of some partitions has not"
+		}
+		s.stall("no_progress", "There is a backlog, and %s taken or finished a message for %v. "+
 			"A codec, a key or id function or a hook may be hanging; a goroutine dump of the worker on %s (pid %d) shows where.",
-			active[0].idleFor.Round(time.Second), active[0].Host, active[0].PID)
+			nobody, active[0].idleFor.Round(time.Second), active[0].Host, active[0].PID)
 	}
 	return err
 }

@@ -12,8 +12,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/onceflow/onceflow/internal/core/durable"
 	"github.com/onceflow/onceflow/internal/core/ownstream"
 	"github.com/onceflow/onceflow/internal/core/registry"
+	"github.com/onceflow/onceflow/internal/core/standing"
 	"github.com/onceflow/onceflow/internal/format/export"
 	"github.com/onceflow/onceflow/internal/store"
 )
@@ -195,8 +197,14 @@ func (in *importer) checkPulls(ctx context.Context) error {
 		return err
 	}
 	feeds, err := c.feeds(ctx)
-	if slices.ContainsFunc(feeds, func(feed *jetstream.ConsumerInfo) bool { return feed.NumWaiting > 0 && !feed.Paused }) {
-		return fmt.Errorf("%w: they are asking NATS for messages. Stop them, or run `onceflow pause %s`", ErrRunning, in.name)
+	for _, feed := range feeds {
+		shares, err := standing.SharesOf(ctx, c.broker, feed)
+		if err != nil {
+			return err
+		}
+		if !feed.Paused && (feed.NumWaiting > 0 || slices.ContainsFunc(shares, func(s durable.Share) bool { return s.NumWaiting > 0 })) {
+			return fmt.Errorf("%w: they are asking NATS for messages. Stop them, or run `onceflow pause %s`", ErrRunning, in.name)
+		}
 	}
 	return err
 }

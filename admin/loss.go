@@ -117,18 +117,16 @@ func (c *Consumer) findGaps(ctx context.Context, loss *Loss) error {
 	if err != nil {
 		return err
 	}
-	var v durable.View
-	if v.Before, err = c.stream(ctx, c.binding.Stream); v.Before == nil {
+	before, err := c.stream(ctx, c.binding.Stream)
+	if before == nil {
 		return err
 	}
-	if v.Durable, err = c.source(ctx); err != nil {
-		return err
-	}
-	if v.Stream, err = c.stream(ctx, c.binding.Stream); v.Stream == nil {
-		return err
-	}
-	inbox, err := c.inbox(ctx)
+	stands, err := c.standing(ctx)
 	if err != nil {
+		return err
+	}
+	v, inbox := durable.View{Before: before, Durable: stands.Source.Own}, stands.Inbox.Own
+	if v.Stream, err = c.stream(ctx, c.binding.Stream); v.Stream == nil {
 		return err
 	}
 	same := v.Stream.Created.Equal(progress.Stream)
@@ -138,12 +136,26 @@ func (c *Consumer) findGaps(ctx context.Context, loss *Loss) error {
 		}
 	}
 
+	lost := progress.Lost
+	if same && progress.Rewind == 0 {
+		progress.ObserveShares(v, stands.Source.Shares)
+	}
+	if len(stands.Inbox.Shares) > 0 {
+		own, err := c.stream(ctx, c.ownName())
+		if own == nil {
+			return err
+		}
+		progress.Inbox.ObserveShares(durable.View{Before: own, Durable: inbox, Stream: own}, stands.Inbox.Shares)
+	}
+
 	if loss.Lapsed = same && progress.Lapsed(now, v.Durable, inbox); loss.Lapsed {
 		loss.detail("Deliveries were left unacked, and no worker has run or the consumer has been paused for %v, longer than tokens are kept (%v). "+
 			"Those that had been committed will take effect a second time.", now.Sub(progress.Seen).Round(time.Second), progress.Retention)
-		if source := v.Durable; source != nil && source.NumAckPending > 0 {
-			loss.detail("Unacked: %s of stream %s, between sequences %d and %d.",
-				text.Count(source.NumAckPending, "message"), source.Stream, source.AckFloor.Stream+1, source.Delivered.Stream)
+		for _, source := range stands.Source.Readers {
+			if source.NumAckPending > 0 {
+				loss.detail("Unacked: %s of stream %s, between sequences %d and %d.",
+					text.Count(source.NumAckPending, "message"), source.Stream, source.AckFloor.Stream+1, source.Delivered.Stream)
+			}
 		}
 	}
 
@@ -152,8 +164,8 @@ func (c *Consumer) findGaps(ctx context.Context, loss *Loss) error {
 		return err
 	} else if len(workers) == 0 && same && v.Durable != nil && progress.Rewind == 0 {
 		progress.Observe(v, durable.Sighting{First: true})
+		lost = progress.Lost
 	}
-	lost := progress.Lost
 	if loss.lostInAll = lost.Count; lost.Count > lost.Accepted {
 		loss.Messages = int(lost.Count - lost.Accepted)
 		loss.detail("Stream %s has removed about %s that had not been handled, by its limits or a purge; the last were noticed at %s. "+

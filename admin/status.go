@@ -13,6 +13,7 @@ import (
 	"github.com/onceflow/onceflow/internal/core/durable"
 	"github.com/onceflow/onceflow/internal/core/fault"
 	"github.com/onceflow/onceflow/internal/core/registry"
+	"github.com/onceflow/onceflow/internal/core/standing"
 	"github.com/onceflow/onceflow/internal/text"
 )
 
@@ -45,6 +46,9 @@ type Status struct {
 	States     map[string]int `json:"states"`
 	StatesAsOf time.Time      `json:"states_as_of,omitzero"`
 
+	// Partitions is empty unless the consumer is partitioned.
+	Partitions []Partition `json:"partitions"`
+
 	Workers      []Worker `json:"workers"`
 	BlockedKeys  []string `json:"blocked_keys"`
 	RetryingKeys []string `json:"retrying_keys"`
@@ -76,6 +80,7 @@ func (c *Consumer) Status(ctx context.Context) (s Status, err error) {
 	s = Status{
 		Consumer: c.name, Stream: c.binding.Stream, Durable: c.binding.Durable, Ordered: c.binding.Ordered,
 		Workers: []Worker{}, BlockedKeys: []string{}, RetryingKeys: []string{}, Stalls: []Notice{}, Notes: []Notice{}, Breakers: []Breaker{},
+		Partitions: []Partition{},
 	}
 	for _, step := range []func(context.Context, *Status) error{c.readWorkers, c.readLoss, c.readFeeds, c.readOutbox, c.readLetters, c.readMending, c.readFlow, c.readStates} {
 		if err := step(ctx, &s); err != nil {
@@ -131,6 +136,7 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 	if len(workers) > 0 && !slices.ContainsFunc(workers, func(w registry.Worker) bool { return !w.Standby }) {
 		s.stall("no_owner", "Every worker is standing by. One takes over when the last owner's lease (%v) has run out.", c.binding.Lease)
 	}
+	s.noteDisagreement(workers)
 	someReady := slices.ContainsFunc(workers, func(w registry.Worker) bool { return w.Trouble == "" })
 	for _, w := range workers {
 		shown := newWorker(w)
@@ -170,38 +176,39 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 func comingOrGoing(w registry.Worker) bool { return strings.HasPrefix(w.Trouble, "the consumer is ") }
 
 func (c *Consumer) readFeeds(ctx context.Context, s *Status) error {
-	source, err := c.source(ctx)
+	stands, err := c.standing(ctx)
 	if err != nil {
 		return err
 	}
-	inbox, err := c.inbox(ctx)
-	if err != nil {
-		return err
-	}
+	source, inbox := stands.Source.Own, stands.Inbox.Own
 	if source == nil && s.Stream != "" {
 		s.stall("no_durable", "Stream %s or its durable consumer %s does not exist. "+
 			"A worker creates the durable consumer, but not the stream.", s.Stream, s.Durable)
 	}
-	unacked := 0
 	for _, feed := range []*jetstream.ConsumerInfo{source, inbox} {
-		if feed == nil {
-			continue
-		}
-		s.Backlog += int(feed.NumPending)
-		unacked += feed.NumAckPending
-		if feed.Paused && !s.Paused {
+		if feed != nil && feed.Paused && !s.Paused {
 			s.Paused = true
 			s.stall("paused", "The consumer is paused%s. Run `onceflow resume %s`.", pausedFor(feed), c.name)
 		}
-		if durable.Stalled(feed) {
+	}
+	for _, feed := range []standing.Feed{stands.Source, stands.Inbox} {
+		for _, reader := range feed.Readers {
+			if !durable.Stalled(reader) {
+				continue
+			}
+			where := ""
+			if reader != feed.Own {
+				where = fmt.Sprintf(" there and on %s, from which it is copied", feed.Own.Name)
+			}
 			s.stall("max_ack_pending", "Durable consumer %s has reached its MaxAckPending of %d, so nothing new is delivered.%s "+
-				"Raise it, or cure what keeps those messages waiting.", feed.Name, feed.Config.MaxAckPending, s.longestQueue())
+				"Raise it%s, or cure what keeps those messages waiting.", reader.Name, reader.Config.MaxAckPending, s.longestQueue(), where)
 		}
 	}
 	// Heartbeats are up to a second older than the server's count.
-	s.InFlight = min(s.InFlight, unacked)
-	s.Retrying = unacked - s.InFlight
-	return nil
+	total := stands.Total()
+	s.Backlog, s.InFlight = total.Backlog, min(s.InFlight, total.Unsettled)
+	s.Retrying = total.Unsettled - s.InFlight
+	return c.readPartitions(ctx, s, stands)
 }
 
 func pausedFor(feed *jetstream.ConsumerInfo) string {

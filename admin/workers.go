@@ -35,6 +35,9 @@ type Worker struct {
 	LongestKey   string `json:"longest_key"`
 	LongestQueue int    `json:"longest_queue"`
 
+	// PartitionsWanted is its Config.Partitions, which may not be the number in force.
+	PartitionsWanted int `json:"partitions_wanted,omitempty"`
+
 	// Outcomes counts its deliveries since it started: done, duplicate, retry, snoozed, dead and erased.
 	Outcomes map[string]int64 `json:"outcomes"`
 
@@ -66,6 +69,6 @@ func newWorker(w registry.Worker) Worker {
 		Standby: w.Standby, Trouble: w.Trouble, OutboxError: w.OutboxError, AwaitingNewerCode: w.AwaitingNewerCode || w.Unfit != "",
 		Retrying: w.Retrying, InFlight: w.InFlight - w.Retrying, HeldBack: w.HeldBack - w.Retrying, Full: w.Full, Outcomes: outcomes,
 		Stuck: slowHandlers(w.Stuck), Abandoned: slowHandlers(w.Abandoned),
-		LongestKey: w.LongestKey, LongestQueue: w.LongestQueue, idleFor: w.IdleFor,
+		LongestKey: w.LongestKey, LongestQueue: w.LongestQueue, PartitionsWanted: w.Partitions.Count, idleFor: w.IdleFor,
 	}
 }

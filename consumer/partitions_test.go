@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,7 +16,6 @@ import (
 	"github.com/onceflow/onceflow/consumer"
 	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/registry"
-	"github.com/onceflow/onceflow/internal/format/partition"
 	"github.com/onceflow/onceflow/internal/store"
 	"github.com/onceflow/onceflow/internal/testing/rig"
 	"github.com/onceflow/onceflow/internal/testing/testenv"
@@ -33,22 +31,9 @@ func registers(r *rig.Rig) registry.Registry {
 	return registry.Registry{Store: r.Backend(), Consumer: rig.Name}
 }
 
-// awaitShares waits until the workers hold so many partitions each, in falling order, and read them.
-func awaitShares(r *rig.Rig, want ...int) (table *registry.Table) {
+func awaitShares(r *rig.Rig, want ...int) *registry.Table {
 	r.T.Helper()
-	testenv.Eventually(r.T, fmt.Sprint("shares of ", want), func() bool {
-		var held []int
-		if table = rig.Must(registers(r).Table(r.T.Context()))(r.T); table != nil {
-			for _, seat := range table.Seats {
-				held = append(held, -seat.Holds.Len())
-			}
-		}
-		slices.Sort(held)
-		workers := rig.Must(registers(r).Workers(r.T.Context()))(r.T)
-		active := len(slices.DeleteFunc(workers, func(w registry.Worker) bool { return w.Standby || w.Trouble != "" }))
-		return slices.EqualFunc(held, want, func(h, w int) bool { return -h == w }) && active == len(slices.DeleteFunc(held, func(h int) bool { return h == 0 }))
-	})
-	return table
+	return r.AwaitShares(want...)
 }
 
 func awaitDurables(r *rig.Rig, n int) {
@@ -58,14 +43,7 @@ func awaitDurables(r *rig.Rig, n int) {
 	})
 }
 
-// keyIn returns a key of partition p of n.
-func keyIn(p, n int) string {
-	for i := 0; ; i++ {
-		if key := fmt.Sprint("k", i); (partition.Layout{Count: n}).OfKey(key) == p {
-			return key
-		}
-	}
-}
+var keyIn = rig.KeyIn
 
 func TestWorkersShareThePartitionsAsTheyComeAndGo(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r *rig.Rig) {

@@ -196,7 +196,7 @@ func TestAProducerNeedsOnlyTheDocumentedPermissions(t *testing.T) {
 	lists := rig.Permissions(t, "../docs/nats.md")
 	database := testenv.SQLite(t).Open(t)
 	st := rig.Must(sqlstore.New(t.Context(), database, sqlstore.Config{Logger: rig.Logger(t)}))(t)
-	s := newShop(rig.On(t, st, rig.Restrict("shop", lists[len(lists)-1]), func(o *server.Options) {
+	s := newShop(rig.On(t, st, rig.Restrict("shop", lists[3]), func(o *server.Options) {
 		o.Users[1].Permissions.Subscribe.Allow = append(o.Users[1].Permissions.Subscribe.Allow, "onceflow-producer.shop")
 	}), database)
 	awaitWindow := s.forgetful()

@@ -37,7 +37,8 @@ func TestJSONNamesOfNestedObjects(t *testing.T) {
 		value any
 		names string
 	}{
-		{"workers", status.Workers, workerNames},
+		{"workers", status.Workers, strings.Replace(workerNames, "outcomes", "partitions_wanted? outcomes", 1)},
+		{"partitions", status.Partitions, "partition owner host pid backlog unsettled oldest_sequence oldest_age_seconds"},
 		{"stuck", admin.Worker{}.Stuck, "key message_id timer sequence seconds"},
 		{"breakers", status.Breakers, "group since error probe_at"},
 		{"stalls", status.Stalls, "code message"},

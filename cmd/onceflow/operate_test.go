@@ -162,7 +162,7 @@ func TestJSONNames(t *testing.T) {
 	const letter = "id time consumer key message_id stamp error cause attempts build subject blocking reused_id position"
 	for line, names := range map[string]string{
 		"status": "consumer stream durable ordered paused backlog in_flight retrying parked_keys overdue outbox_age_seconds " +
-			"timers dead_letters workers blocked_keys retrying_keys stalls",
+			"timers dead_letters partitions workers blocked_keys retrying_keys stalls",
 		"explain test a":                    "consumer key entity timeline truncated parked timers unsent dead_letters",
 		"dead list test":                    letter,
 		"dead list test --group":            "cause pattern count keys first last builds example",

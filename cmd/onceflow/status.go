@@ -119,6 +119,7 @@ func printStatuses(p *printer, statuses []admin.Status) {
 		}
 	}
 	if len(statuses) == 1 {
+		printPartitions(p, statuses[0].Partitions)
 		printStates(p, &statuses[0])
 	}
 	p.line("")

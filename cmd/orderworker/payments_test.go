@@ -233,11 +233,25 @@ func (w *callbackWorker) awaitExpired(orderID string) {
 }
 
 func TestAnOrderDoesNotExpireWhileItsCallbackWaits(t *testing.T) {
+	expiryAwaitsCallback(t)
+}
+
+func TestAnOrderDoesNotExpireWhileItsCallbackWaitsInAPartition(t *testing.T) {
+	testenv.Long(t)
+	expiryAwaitsCallback(t, "--ordered", "--partitions", "4")
+}
+
+func expiryAwaitsCallback(t *testing.T, flags ...string) {
 	t.Parallel()
 	w := startCallbackWorker(t, []string{
 		"ONCEFLOW_STRIPE_SECRET=" + webhooktest.StripeSecret, "ONCEFLOW_STANDARD_SECRET=" + webhooktest.StandardSecret,
-	}, "--pay-within", "100ms")
-	rig.Must(w.js.PauseConsumer(t.Context(), "WEBHOOKS", "payments", time.Now().Add(time.Hour)))(t)
+	}, append(flags, "--pay-within", "100ms")...)
+	pause := func(until time.Time) { // with partitions, there are several
+		for name := range rig.Must(w.js.Stream(t.Context(), "WEBHOOKS"))(t).ConsumerNames(t.Context()).Name() {
+			rig.Must(w.js.PauseConsumer(t.Context(), "WEBHOOKS", name, until))(t)
+		}
+	}
+	pause(time.Now().Add(time.Hour))
 	const intent = `{"id":"1","type":"payment_intent.succeeded","data":{"object":{"id":"p1","amount":100,"currency":"eur","metadata":{"order_id":"A-1"}}}}`
 	w.post("stripe", webhooktest.Stripe(webhooktest.StripeSecret, intent, time.Now()), http.StatusOK)
 	for _, id := range []string{"A-1", "unpaid"} {
@@ -253,7 +267,7 @@ func TestAnOrderDoesNotExpireWhileItsCallbackWaits(t *testing.T) {
 	// Two creations and two expiries would be all, were the timers not set again.
 	awaitMetric(`consumer="orders",outcome="done"} ([5-9]|\d\d)`)
 
-	rig.Must(w.js.ResumeConsumer(t.Context(), "WEBHOOKS", "payments"))(t)
+	pause(time.Time{})
 	w.awaitPaid("")
 	awaitMetric(`consumer="payments",outcome="done"} 1\n`)
 	w.awaitExpired("unpaid")

@@ -56,7 +56,7 @@ func New(cfg Config) (*Metrics, error) {
 		handler:   histogram("onceflow_handler_duration_seconds", "Time of one run of the handler, whatever its outcome.", secondBuckets),
 		commit:    histogram("onceflow_commit_duration_seconds", "Time of one commit to the store.", secondBuckets),
 		batch:     histogram("onceflow_commit_batch_messages", "Messages in one commit.", prometheus.ExponentialBuckets(1, 2, 11)),
-		consumers: &watcher[consumer.Stats]{timeout: timeout, ready: ready, statsUp: statsUp, gauges: gauges, states: entities},
+		consumers: &watcher[consumer.Stats]{timeout: timeout, ready: ready, statsUp: statsUp, gauges: gauges, more: ofConsumers},
 		producers: newProducerWatcher(timeout),
 	}
 	if err := cfg.Registerer.Register(collectors{m.deliveries, m.handler, m.commit, m.batch, m.consumers, m.producers}); err != nil {

@@ -3,6 +3,7 @@ package prommetrics_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -140,6 +141,31 @@ func TestMetricsFollowAConsumer(t *testing.T) {
 	await(t, registry, cfg.Name, map[string]float64{"onceflow_ready": 0, "onceflow_stats_up": 1, "onceflow_backlog_messages": 2})
 }
 
+func TestMetricsFollowPartitions(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	metrics, registry := newMetrics(t, testenv.Patience)
+	cfg := r.Config()
+	cfg.Ordered, cfg.Partitions = true, 2
+	w := r.Start(consumer.NewKeyed(r.JS, r.Store, cfg, func(m *consumer.Msg[event]) string { return m.Data.Key },
+		func(context.Context, *consumer.Msg[event], *consumer.Entity[int]) error {
+			return consumer.Snooze(time.Hour)
+		}))
+	metrics.Watch(w.Consumer)
+	r.Publish(event{Key: rig.KeyIn(1, 2)}, event{Key: rig.KeyIn(1, 2)}, event{Key: rig.KeyIn(1, 2)})
+	owner := fmt.Sprint(rig.Must(os.Hostname())(t), ":", os.Getpid())
+	got := await(t, registry, cfg.Name, map[string]float64{
+		"onceflow_partitions_wanted": 2, "onceflow_partition_owned " + owner + " 1": 1, "onceflow_backlog_messages": 0, "onceflow_unsettled_messages": 3,
+		"onceflow_partition_unsettled_messages 0": 0, "onceflow_partition_unsettled_messages 1": 3, "onceflow_partition_oldest_age_seconds 0": 0,
+	})
+	if got["onceflow_partition_oldest_age_seconds 1"] <= 0 {
+		t.Errorf("the oldest message has no age: %v", got)
+	}
+	w.Stop()
+	r.Publish(event{}, event{}, event{}, event{})
+	await(t, registry, cfg.Name, map[string]float64{"onceflow_partition_owned  1": 0, "onceflow_partition_backlog_messages 1": 2, "onceflow_backlog_messages": 4})
+}
+
 func TestConsumersShareARegistry(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
@@ -269,7 +295,9 @@ func TestAlertsAndDocsNameRealMetrics(t *testing.T) {
 		Transitions: []fsm.Transition[event, int]{{Event: "open", From: []string{"a"}, To: "b"}},
 	}))(t)
 	r.Publish(event{Key: "k"})
-	metrics.Watch(r.Start(consumer.NewKeyed(r.JS, r.Store, r.Config(), func(m *consumer.Msg[event]) string { return m.Data.Key }, machine.Handle)).Consumer)
+	cfg := r.Config()
+	cfg.Ordered, cfg.Partitions = true, 2
+	metrics.Watch(r.Start(consumer.NewKeyed(r.JS, r.Store, cfg, func(m *consumer.Msg[event]) string { return m.Data.Key }, machine.Handle)).Consumer)
 	metrics.WatchProducer(rig.Must(producer.New(r.JS, r.Store, producer.Config{Name: rig.Name}))(t))
 	series := await(t, registry, rig.Name, map[string]float64{"onceflow_stats_up": 1, "onceflow_entities b": 1})
 	read := func(path string) []byte { return rig.Must(os.ReadFile(filepath.Join(testenv.Root(t), path)))(t) }

@@ -11,14 +11,14 @@ import (
 	"github.com/onceflow/onceflow/consumer"
 )
 
-func describe(name, help string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, []string{"consumer"}, nil)
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, append([]string{"consumer"}, labels...), nil)
 }
 
 var (
 	ready    = describe("onceflow_ready", "1 if this worker is handling messages or standing by.")
 	statsUp  = describe("onceflow_stats_up", "1 if this scrape could read the consumer's stats from NATS and the store.")
-	entities = prometheus.NewDesc("onceflow_entities", "Entities in each state of the consumer's machine.", []string{"consumer", "state"}, nil)
+	entities = describe("onceflow_entities", "Entities in each state of the consumer's machine.", "state")
 
 	gauges = []gauge[consumer.Stats]{
 		{describe("onceflow_backlog_messages", "Messages that have not been delivered yet."),
@@ -57,7 +57,7 @@ type watcher[S any] struct {
 	timeout        time.Duration
 	ready, statsUp *prometheus.Desc
 	gauges         []gauge[S]
-	states         *prometheus.Desc // only of consumers
+	more           []*prometheus.Desc // with further labels
 
 	watched sync.Map // of watched[S], by name
 	reads   singleflight.Group
@@ -82,8 +82,8 @@ func (w *watcher[S]) add(c watched[S]) {
 func (w *watcher[S]) Describe(ch chan<- *prometheus.Desc) {
 	ch <- w.ready
 	ch <- w.statsUp
-	if w.states != nil {
-		ch <- w.states
+	for _, desc := range w.more {
+		ch <- desc
 	}
 	for _, g := range w.gauges {
 		ch <- g.desc
@@ -96,6 +96,7 @@ func (w *watcher[S]) Collect(ch chan<- prometheus.Metric) {
 		wg.Go(func() { w.collect(ch, name.(string), c.(watched[S])) })
 		if counted, ok := c.(*consumer.Consumer); ok {
 			wg.Go(func() { w.collectStates(ch, name.(string), counted) })
+			wg.Go(func() { w.collectPartitions(ch, name.(string), counted) })
 		}
 	}
 	wg.Wait()
@@ -117,7 +118,7 @@ func (w *watcher[S]) collect(ch chan<- prometheus.Metric, name string, c watched
 func (w *watcher[S]) collectStates(ch chan<- prometheus.Metric, name string, c *consumer.Consumer) {
 	states, _ := read(w, name+" states", c.States)
 	for state, n := range states {
-		if m, err := prometheus.NewConstMetric(w.states, prometheus.GaugeValue, float64(n), name, state); err == nil { // unless it is damaged
+		if m, err := prometheus.NewConstMetric(entities, prometheus.GaugeValue, float64(n), name, state); err == nil { // unless it is damaged
 			ch <- m
 		}
 	}

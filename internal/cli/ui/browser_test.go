@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/onceflow/onceflow/fsm"
 	"github.com/onceflow/onceflow/internal/testing/browser"
 	"github.com/onceflow/onceflow/internal/testing/rig"
+	"github.com/onceflow/onceflow/internal/testing/testenv"
 )
 
 // markup is what the page must show as it is.
@@ -43,6 +45,27 @@ func startTickets(r *rig.Rig) *rig.Worker {
 		},
 	}))(r.T)
 	return r.Start(consumer.NewKeyed(r.JS, r.Store, r.Config(), func(m *consumer.Msg[event]) string { return m.Data.Key }, m.Handle))
+}
+
+func TestThePageShowsPartitions(t *testing.T) {
+	testenv.Long(t)
+	t.Parallel()
+	r := rig.New(t)
+	cfg := r.Config()
+	cfg.Ordered, cfg.Partitions = true, 64
+	w := r.Start(consumer.NewKeyed(r.JS, r.Store, cfg, func(m *consumer.Msg[event]) string { return m.Data.Key },
+		func(context.Context, *consumer.Msg[event], *consumer.Entity[int]) error {
+			return consumer.Snooze(time.Hour)
+		}))
+	r.Publish(event{Key: rig.KeyIn(2, 64)})
+	w.AwaitReady()
+	link, b := serve(r, Config{}), browser.Open(t)
+	b.Do(chromedp.Navigate(link))
+	b.Sees("#partitions tr:nth-child(3)", "s (sequence 1)")
+	b.Sees("#partitions tr:nth-child(64)", "(pid ")
+	b.Await(`document.querySelector("#partitions").checkVisibility() && document.querySelector("#partitions td").textContent == "0"`)
+	w.Stop()
+	b.Sees("#partitions .bad", "none")
 }
 
 func TestThePageInABrowser(t *testing.T) {

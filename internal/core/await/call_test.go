@@ -63,6 +63,27 @@ func TestTheConsumerAloneWorksOutKeyAndID(t *testing.T) {
 	wantError(t, err, idem.ErrMismatch)
 }
 
+func TestEachPartitionAnswersItsCalls(t *testing.T) {
+	t.Parallel()
+	b := newBank(rig.New(t))
+	b.cfg.Ordered, b.cfg.Partitions = true, 2
+	b.start()
+	w := b.start()
+	b.AwaitShares(1, 1)
+	check := func() {
+		t.Helper()
+		for p := range 2 {
+			b.wantReply(fmt.Sprint(p), deposit{Account: rig.KeyIn(p, 2), N: 5 + p}, 5+p)
+		}
+		wantError(t, second(b.call("no key", deposit{})), consumer.ErrDeadLetter)
+	}
+	check()
+	w.Stop()
+	check()
+	b.Publish(&nats.Msg{Subject: request("", deposit{}).Subject, Header: nats.Header{nats.MsgIdHdr: {"plain"}}, Data: []byte(`{"Account":"a"}`)})
+	wantError(t, second(b.call("plain", deposit{Account: "a"})), nil, "has left no answer")
+}
+
 func TestADeadLetterIsAnAnswer(t *testing.T) {
 	t.Parallel()
 	b := newBank(rig.New(t))

@@ -21,15 +21,19 @@ const maxRecounted = 8
 // for the consumer, up to the sequence last. The server says so for a moment after it has
 // created a consumer or moved its leader, and that must not pass for having caught up.
 func Recount(ctx context.Context, r broker.Reader, info *jetstream.ConsumerInfo, last uint64) (corrected bool, err error) {
+	if _, share := AsShare(info); share && len(Filter(info.Config)) > maxRecounted && info.NumPending == 0 && info.Delivered.Stream < last {
+		info.NumPending = 1 // its next pull takes it to the stream's end
+		return true, nil
+	}
+	return RecountAll(ctx, r, info, last)
+}
+
+// RecountAll is Recount, however many filters it must ask about.
+func RecountAll(ctx context.Context, r broker.Reader, info *jetstream.ConsumerInfo, last uint64) (corrected bool, err error) {
 	if info.NumPending > 0 || info.Delivered.Stream >= last {
 		return false, nil
 	}
-	filters := Filter(info.Config)
-	if _, share := AsShare(info); share && len(filters) > maxRecounted { // its next pull takes it to the stream's end
-		info.NumPending = 1
-		return true, nil
-	}
-	for _, filter := range filters {
+	for _, filter := range Filter(info.Config) {
 		next, err := r.Next(ctx, info.Stream, info.Delivered.Stream+1, filter)
 		if err != nil {
 			return false, fmt.Errorf("look for an undelivered message: %w", err)

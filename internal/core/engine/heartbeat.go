@@ -36,7 +36,7 @@ func newHeartbeat(e *env, w *world, active func() error) *heartbeat {
 	name, _ := os.Hostname()
 	h := &heartbeat{env: e, world: w, active: active, changed: host.NewSignal(), outcomes: map[handling.Outcome]*atomic.Int64{}, self: registry.Worker{
 		ID: strconv.FormatUint(e.Host.Nonce(), 36), Host: name, PID: os.Getpid(),
-		Build: build.Name(), Version: e.cfg.Version, Format: registry.Format, Index: e.cfg.Index, Started: e.Host.Now().UTC(),
+		Build: build.Name(), Version: e.cfg.Version, Format: registry.Format, Index: e.cfg.Index, Partitions: e.cfg.Partitions, Started: e.Host.Now().UTC(),
 	}}
 	for _, o := range []handling.Outcome{handling.Done, handling.Duplicate, handling.Retry, handling.Snoozed, handling.Dead, handling.Erased} {
 		h.outcomes[o] = new(atomic.Int64)

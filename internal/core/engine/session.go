@@ -217,7 +217,12 @@ func (s *session) startSteps() {
 
 func (s *session) describe(w *registry.Worker) {
 	w.OutboxError = text.Clip(s.relay.Failure(), 512)
-	s.pipeline.do(func(sched *scheduler.Scheduler, now time.Time) { sched.Describe(now, w) })
+	s.pipeline.do(func(sched *scheduler.Scheduler, now time.Time) {
+		sched.Describe(now, w)
+		if share := s.binding.progress.share; share != nil {
+			w.Held = sched.Held(share.set)
+		}
+	})
 }
 
 var errHandlerStuck = errors.New("a handler is still running, although its context has ended; its message will be delivered again")

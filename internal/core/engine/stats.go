@@ -8,10 +8,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/onceflow/onceflow/internal/core/durable"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/ownstream"
 	"github.com/onceflow/onceflow/internal/core/rollback"
+	"github.com/onceflow/onceflow/internal/core/standing"
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
 )
 
@@ -44,14 +44,11 @@ func (e *Engine) Stats(ctx context.Context) (s Stats, err error) {
 	if err != nil {
 		return s, err
 	}
-	for _, feed := range [][2]string{{source.Stream, source.Name}, {ownmsg.Names(source.Owner).Stream(), ownmsg.InboxDurable}} {
-		c, err := b.Consumer(ctx, feed[0], feed[1])
-		if err != nil {
-			return s, err
-		}
-		s.Backlog += int(c.NumPending)
-		s.Unsettled += c.NumAckPending
+	stands, err := e.standing(ctx)
+	if err != nil {
+		return s, err
 	}
+	s.Backlog, s.Unsettled = stands.Total().Backlog, stands.Total().Unsettled
 	if s.DeadLetters, err = own.CountLetters(ctx); err != nil {
 		return s, err
 	}
@@ -82,6 +79,35 @@ func (e *Engine) Stats(ctx context.Context) (s Stats, err error) {
 	return s, err
 }
 
+func (e *Engine) standing(ctx context.Context) (*standing.Standing, error) {
+	b, spec := e.env.Broker, e.env.cfg.Source
+	source, err := b.Consumer(ctx, spec.Stream, spec.Name)
+	if err != nil {
+		return nil, err
+	}
+	inbox, err := b.Consumer(ctx, ownmsg.Names(spec.Owner).Stream(), ownmsg.InboxDurable)
+	if err != nil {
+		return nil, err
+	}
+	return standing.Read(ctx, b, e.env.registry, source, inbox)
+}
+
+// Partitions says how each partition stands, if this worker is set to have any.
+func (e *Engine) Partitions(ctx context.Context) ([]standing.Partition, error) {
+	if e.env.cfg.Partitions.Count == 0 {
+		return nil, nil
+	}
+	stands, err := e.standing(ctx)
+	if err != nil {
+		return nil, err
+	}
+	workers, err := e.env.registry.Workers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return stands.Partitions(ctx, e.env.Broker, workers)
+}
+
 // WaitCaughtUp implements consumer.Consumer.WaitCaughtUp.
 func (e *Engine) WaitCaughtUp(ctx context.Context) error {
 	var stream *jetstream.StreamInfo
@@ -105,18 +131,10 @@ func (e *Engine) WaitCaughtUp(ctx context.Context) error {
 	}
 }
 
-// caughtUp reports whether the durable consumer has acked all of the stream, and can be believed.
 func (e *Engine) caughtUp(ctx context.Context, stream *jetstream.StreamInfo) (bool, error) {
 	info, err := e.env.Broker.Consumer(ctx, e.env.cfg.Source.Stream, e.env.cfg.Source.Name) // it may not have been created yet
-	if err == nil {
-		_, err = durable.Recount(ctx, e.env.Broker, info, stream.State.LastSeq)
-	}
-	if err != nil || !durable.Acked(info, stream.State.LastSeq) {
-		return false, err
-	}
-	progress, _, err := e.env.registry.Progress(ctx)
 	if err != nil {
 		return false, err
 	}
-	return progress.Believes(ctx, e.env.Broker, info)
+	return standing.CaughtUp(ctx, e.env.Broker, e.env.registry, info, stream.State.LastSeq)
 }

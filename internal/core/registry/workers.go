@@ -9,9 +9,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/onceflow/onceflow/internal/core/durable"
 	"github.com/onceflow/onceflow/internal/format/index"
 	"github.com/onceflow/onceflow/internal/format/message"
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
+	"github.com/onceflow/onceflow/internal/format/partition"
 )
 
 // Worker is a heartbeat: what one worker says of itself, about once a second.
@@ -26,6 +28,10 @@ type Worker struct {
 	Seen    time.Time `json:"seen"` // by the store's clock
 
 	Index *index.Plan `json:"index,omitempty"` // by which its commits keep the index
+
+	// Partitions is what it is set to, whatever it serves. Held has those of its own that have messages.
+	Partitions partition.Layout `json:"partitions,omitzero"`
+	Held       []Held           `json:"held,omitempty"`
 
 	Standby bool   `json:"standby,omitempty"`
 	Trouble string `json:"trouble,omitempty"` // why it is not ready
@@ -70,6 +76,13 @@ type Worker struct {
 
 	// Outcomes counts its deliveries by outcome since it started.
 	Outcomes map[string]int64 `json:"outcomes"`
+}
+
+// Held is the messages of one partition that a worker holds or has spilled.
+type Held struct {
+	Partition int              `json:"partition"`
+	Messages  int              `json:"messages"`
+	Oldest    durable.Position `json:"oldest,omitzero"` // of those from the source
 }
 
 // Handler is a handler that is still running.

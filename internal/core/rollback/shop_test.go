@@ -63,7 +63,7 @@ func onSQLite(t *testing.T, configure ...func(*server.Options)) *shop {
 	return s
 }
 
-// each runs a test with an unordered consumer on Redis, and with an ordered one on SQLite.
+// each runs a test with an unordered consumer on Redis, an ordered one on SQLite, and a partitioned one.
 func each(t *testing.T, test func(*testing.T, *shop)) {
 	t.Parallel()
 	t.Run("unordered on Redis", func(t *testing.T) {
@@ -74,6 +74,13 @@ func each(t *testing.T, test func(*testing.T, *shop)) {
 		t.Parallel()
 		s := onSQLite(t)
 		s.cfg.Ordered = true
+		test(t, s)
+	})
+	t.Run("partitioned on Redis", func(t *testing.T) {
+		testenv.Long(t)
+		t.Parallel()
+		s := onRedis(t)
+		s.cfg.Ordered, s.cfg.Partitions = true, 3
 		test(t, s)
 	})
 }

@@ -1,4 +1,4 @@
-// The consumer as a whole: figures, stalls, charts and workers.
+// The consumer as a whole: figures, stalls, charts, partitions and workers.
 
 import { poll } from "./api.js";
 import { Chart } from "./chart.js";
@@ -43,6 +43,22 @@ const drawWorkers = whenChanged((workers) => {
     ["Build", (w) => code(w.build), "wide"],
     ["In flight", (w) => number(w.in_flight), "number"],
     outcome("Done", "done"), outcome("Duplicates", "duplicate"), outcome("Retries", "retry"), outcome("Dead", "dead"),
+  ]));
+});
+
+function age(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+const drawPartitions = whenChanged((partitions) => {
+  $("partitions-card").hidden = partitions.length === 0;
+  fill($("partitions"), table(partitions, [
+    ["Partition", (p) => p.partition],
+    ["Owner", (p) => (p.owner ? `${brief(p.host, 40)} (pid ${p.pid})` : badge("bad", "none")), "wide"],
+    ["Backlog", (p) => number(p.backlog), "number"],
+    ["Unsettled", (p) => number(p.unsettled), "number"],
+    ["Oldest", (p) => p.oldest_sequence > 0 && `${age(p.oldest_age_seconds)} (sequence ${p.oldest_sequence})`, "number"],
   ]));
 });
 
@@ -100,6 +116,7 @@ export function watchStatus(api, name, tell) {
     fill($("pause"), paused ? "Resume" : "Pause").hidden = false;
     drawTiles(s);
     drawStalls([...s.stalls, ...s.notes]);
+    drawPartitions(s.partitions);
     drawWorkers(s.workers);
     tell(s);
     backlog.add([s.backlog, s.in_flight, s.retrying]);
