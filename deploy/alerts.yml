@@ -83,6 +83,14 @@ groups:
           summary: "A service that {{ $labels.consumer }} calls seems to be down"
           description: "Its messages wait, and use no attempts. `onceflow status {{ $labels.consumer }}` shows the error."
 
+      - alert: OnceflowPartitionBehind
+        expr: max by (consumer, partition) (onceflow_partition_oldest_age_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Partition {{ $labels.partition }} of {{ $labels.consumer }} has an old message"
+          description: "`onceflow status {{ $labels.consumer }}` names its owner, and any key that is held up."
+
       - alert: OnceflowStoreRolledBack
         expr: max by (consumer) (onceflow_store_rolled_back) > 0
         labels: {severity: critical}

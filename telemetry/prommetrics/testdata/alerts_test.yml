@@ -41,6 +41,8 @@ tests:
       - {series: 'onceflow_open_breakers{consumer="hung"}', values: 1x30}
 
       - {series: 'onceflow_producer_backlog_age_seconds{producer="healthy"}', values: 0.01x30}
+      - {series: 'onceflow_partition_oldest_age_seconds{consumer="healthy",partition="0"}', values: 1x30}
+      - {series: 'onceflow_partition_oldest_age_seconds{consumer="hung",partition="3"}', values: 0+60x30}
       - {series: 'onceflow_producer_relaying{producer="healthy"}', values: 1x30}
       - {series: 'onceflow_producer_stats_up{producer="healthy"}', values: 1x30}
       - {series: 'onceflow_producer_store_rolled_back_timestamp_seconds{producer="healthy"}', values: 0x30}
@@ -56,6 +58,7 @@ tests:
           - {labels: '{alertname="OnceflowStatsUnreadable",consumer="down"}', value: 1}
           - {labels: '{alertname="OnceflowHandlerStuck",consumer="hung"}', value: 1}
           - {labels: '{alertname="OnceflowBreakerOpen",consumer="hung"}', value: 1}
+          - {labels: '{alertname="OnceflowPartitionBehind",consumer="hung"}', value: 1}
           - {labels: '{alertname="OnceflowStoreRolledBack",consumer="restored"}', value: 1}
           - {labels: '{alertname="OnceflowStoreMended",consumer="healed"}', value: 1}
           - {labels: '{alertname="OnceflowStalled",consumer="sick"}', value: 1}
