@@ -25,8 +25,9 @@ func BenchmarkHandle(b *testing.B) {
 	m := rig.Must(fsm.New(cfg))(b)
 	life := []ev{{"open", "once", 0}, {"close", "once", 0}, {"pay", "p1", 0}, {"remind", "", 0}, {"pay", "p2", 1}}
 
+	lives := 0
 	play := func(ctx context.Context, msg *consumer.Msg[ev], e *consumer.Entity[loan]) error {
-		for b.Loop() {
+		for range lives {
 			handling.From(ctx).Entity.Machine = nil
 			for _, msg.Data = range life {
 				if err := m.Handle(ctx, msg, e); err != nil {
@@ -40,8 +41,13 @@ func BenchmarkHandle(b *testing.B) {
 		return consumer.NewKeyed(js, s, consumer.Config{Name: "loans", Stream: "IN"}, func(*consumer.Msg[ev]) string { return "loan" }, play)
 	})
 	b.ReportAllocs()
-	if result := kit.Deliver(life[1]); result.Outcome != consumer.Done { // the parked event is decoded from these bytes
-		b.Fatal(result.Err)
+	b.ResetTimer()
+	for left := b.N; left > 0; left -= lives {
+		// One message may make only so many transitions.
+		lives = min(left, 10_000)
+		if result := kit.Deliver(life[1]); result.Outcome != consumer.Done { // the parked event is decoded from these bytes
+			b.Fatal(result.Err)
+		}
 	}
 	if s := rig.Must(fsm.Get[loan](b.Context(), kit.Store(), consumer.Config{Name: "loans"}, "loan"))(b); s.State != "closed" {
 		b.Fatalf("the loan is %s", s.State)

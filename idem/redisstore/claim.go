@@ -30,7 +30,7 @@ func (b *backend) Claim(ctx context.Context, claim *store.Claim) error {
 		}
 	}
 	counter.finish()
-	return nil
+	return b.joinClaimed(ctx, claim)
 }
 
 // claimParts claims what it can. found is the answer of findByID. If that is nil, it returns the

@@ -19,7 +19,7 @@ func (b *backend) Commit(ctx context.Context, commit *store.Commit) error {
 }
 
 // commit lets addCommands add to what each script runs if it writes its groups.
-func (b *backend) commit(ctx context.Context, commit *store.Commit, addCommands func(*call)) error {
+func (b *backend) commit(ctx context.Context, commit *store.Commit, addCommands func(*call)) (err error) {
 	if err := checkCommit(commit); err != nil {
 		return fmt.Errorf("redis commit: %w", err)
 	}
@@ -27,11 +27,14 @@ func (b *backend) commit(ctx context.Context, commit *store.Commit, addCommands 
 	for i := range commit.Groups {
 		commit.Groups[i].Committed, commit.Groups[i].Parcel = false, store.ParcelID{}
 	}
+	cores := b.splitCores(commit)
+	defer func() { cores.end(&b.long, err != nil) }()
 	counter := startCounting(b, commit.Counter, parts)
 	for len(parts) > 0 {
 		calls := make([]*call, len(parts))
 		for i, p := range parts {
 			calls[i] = b.commitCall(commit, p, counter)
+			cores.addTo(calls[i], p.items)
 			addCommands(calls[i])
 		}
 		if err := b.run(ctx, commitScript, calls...); err != nil {

@@ -252,7 +252,7 @@ func (b *backend) visitHits(ctx context.Context, scope string, members []string,
 		if stored := values[i].text; len(stored) == large {
 			hit.Entity, err = b.Entity(ctx, scope, hit.Key)
 		} else if stored != "" {
-			hit.Entity, err = parseEntity(reply{stored})
+			hit.Entity, err = b.wholeEntity(ctx, scope, hit.Key, stored)
 		}
 		if err == nil {
 			err = visit(hit)
@@ -276,11 +276,12 @@ func (b *backend) Walk(ctx context.Context, scope string, w store.Walk) error {
 			if v.text == "" { // it has expired since
 				return nil
 			}
-			entity, err := parseEntity(reply{v.text})
-			if err != nil {
+			key := b.afterTag(&v)[len(entities):]
+			entity, err := b.wholeEntity(ctx, scope, key, v.text)
+			if err != nil || entity.Version == 0 {
 				return err
 			}
-			return w.Visit(b.afterTag(&v)[len(entities):], entity)
+			return w.Visit(key, entity)
 		})
 	})
 }

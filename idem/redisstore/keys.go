@@ -33,6 +33,7 @@ const (
 // What follows a root. The scripts name some of these too.
 const (
 	entityLetter   = "e" // and the key
+	coreLetter     = "b" // and the key; see long.go
 	leaseLetter    = "l" // and the key
 	timerLetter    = "t"
 	parkingLetter  = "k"

@@ -41,6 +41,24 @@ func (b *backend) Token(ctx context.Context, scope, key string, id store.TokenID
 
 // Entity implements store.Entities.
 func (b *backend) Entity(ctx context.Context, scope, key string) (store.Entity, error) {
+	entity, err := b.storedEntity(ctx, scope, key)
+	if err == nil {
+		_, err = b.joinCore(ctx, scope, key, &entity)
+	}
+	return entity, err
+}
+
+// wholeEntity is parseEntity with the whole body. The entity may turn out to be gone.
+func (b *backend) wholeEntity(ctx context.Context, scope, key, stored string) (store.Entity, error) {
+	entity, err := parseEntity(reply{stored})
+	if err == nil {
+		_, err = b.joinCore(ctx, scope, key, &entity)
+	}
+	return entity, err
+}
+
+// storedEntity may return a stub.
+func (b *backend) storedEntity(ctx context.Context, scope, key string) (store.Entity, error) {
 	shard := keyShard(key)
 	c := b.newCall(getScript, unchecked(scope), only(shard), 1)
 	c.addKeyed(shard, entityLetter, key)

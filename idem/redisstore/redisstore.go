@@ -73,6 +73,8 @@ func (c Config) waits() bool { return c.WaitReplicas > 0 || c.WaitAOF }
 
 // backend implements store.Backend. It has either a server or a cluster.
 type backend struct {
+	long longBodies
+
 	server  server
 	cluster cluster
 	config  Config

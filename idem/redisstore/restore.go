@@ -49,7 +49,7 @@ func (b *backend) Restore(ctx context.Context, scope store.Scope, batch *store.B
 		}
 		var entity []byte
 		if r.Entity != nil {
-			entity = appendEntity(nil, r.Entity, format2)
+			entity = appendEntity(nil, withoutCore(*r.Entity), format2)
 		}
 		shard := keyShard(r.Key)
 		p := in(shard)
@@ -82,6 +82,9 @@ func (b *backend) restoreCall(scope store.Scope, p *restoring, lookUntil int64) 
 	c.add(lookUntil, len(p.keys)/3, len(p.tokens)/5, len(p.parcels)/6).add(p.keys...).add(p.tokens...).add(p.parcels...)
 	var timers timerChanges
 	for _, r := range p.timers {
+		if r.item.Entity != nil {
+			core{}.addTo(c, r.shard, r.item.Key)
+		}
 		for i := range r.item.SetTimers {
 			timers.set(c, r.shard, &r.item.SetTimers[i])
 		}
@@ -112,7 +115,7 @@ func (b *backend) Read(ctx context.Context, scope string, keys []string, ids []s
 	entities := make([]store.Entity, len(keys))
 	for i := 0; i < len(keys) && err == nil; i++ {
 		if stored[i].text != "" {
-			entities[i], err = parseEntity(reply{stored[i].text})
+			entities[i], err = b.wholeEntity(ctx, scope, keys[i], stored[i].text)
 		}
 	}
 	if err == nil {

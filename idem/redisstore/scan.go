@@ -48,14 +48,15 @@ func (b *backend) Scan(ctx context.Context, scope string, visit func(*store.Batc
 				}
 				return out.Token(token)
 			}
-			entity, err := parseEntity(reply{v.text})
+			key := strings.Clone(b.afterTag(&v)[len(entities):])
+			entity, err := b.wholeEntity(ctx, scope, key, v.text)
 			for _, tokens, _ := splitRecord(v.text); tokens != "" && err == nil; tokens = tokens[recordedSize:] {
 				err = packed(tokens[:recordedSize-packedSize], tokens[recordedSize-packedSize:recordedSize])
 			}
-			if err != nil {
+			if err != nil || entity.Version == 0 {
 				return err
 			}
-			return out.Entity(strings.Clone(b.afterTag(&v)[len(entities):]), entity)
+			return out.Entity(key, entity)
 		})
 	})
 	// The tables come last, since tokens move there from records.
