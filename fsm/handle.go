@@ -56,6 +56,7 @@ func (m *Machine[T, D]) Handle(ctx context.Context, msg *consumer.Msg[T], e *con
 		return err
 	}
 	p.watchParked()
+	run.Entity.OldFacts = p.ledger.SetFactsAside()
 	run.Entity.Machine = p.ledger.Encode()
 	return nil
 }
@@ -74,6 +75,9 @@ type play[T, D any] struct {
 // open reads the entity's ledger, or begins one.
 func (p *play[T, D]) open(ctx context.Context, key string) (err error) {
 	if p.ledger, err = machine.Decode(p.run.Entity.Machine); err != nil {
+		return err
+	}
+	if err := p.ledger.UseOldFacts(p.run.Entity.OldFacts); err != nil {
 		return err
 	}
 	if p.ledger.State != "" {

@@ -3,6 +3,7 @@
 package envelope
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -45,7 +46,8 @@ type Envelope struct {
 	Machine []byte    // a machine.Ledger, or empty
 	Data    []byte    // in the user's codec
 
-	Upgrades   int // how many of Config.Upgrades the data has had
+	OldFacts   []byte // that the ledger has set aside
+	Upgrades   int    // how many of Config.Upgrades the data has had
 	Attributes Attributes
 }
 
@@ -83,12 +85,14 @@ func (e *Envelope) CancelTimer(name string) {
 // Equal reports whether two envelopes would encode alike.
 func (e *Envelope) Equal(other *Envelope) bool {
 	return string(e.Machine) == string(other.Machine) && string(e.Data) == string(other.Data) && e.Upgrades == other.Upgrades &&
-		e.Attributes == other.Attributes &&
+		e.Attributes == other.Attributes && string(e.OldFacts) == string(other.OldFacts) &&
 		e.Blocked == other.Blocked && e.Expires.Equal(other.Expires) && slices.Equal(e.Timers, other.Timers)
 }
 
 // Size is an upper bound of the encoded length.
-func (e *Envelope) Size() int {
+func (e *Envelope) Size() int { return len(e.OldFacts) + e.restSize() }
+
+func (e *Envelope) restSize() int {
 	size := 4*binary.MaxVarintLen64 + len(e.Machine) + len(e.Data) + e.Attributes.size()
 	for _, t := range e.Timers {
 		size += 3*binary.MaxVarintLen64 + len(t.Name) + len(t.Data)
@@ -103,6 +107,7 @@ const (
 	hasBlock
 	hasUpgrades
 	hasAttributes
+	hasOldFacts
 
 	marker = 0x80
 	// bias is added to the length that follows. A body of format 1 begins with its number of timers,
@@ -110,13 +115,25 @@ const (
 	bias = 8
 )
 
-// Encode returns the body to store. The ledger comes first, so that its facts keep their place.
+// Encode returns the body to store. Old facts come first, so that they keep their place in it.
 func (e *Envelope) Encode() []byte {
 	if e.Erased() {
 		return encodeTombstone(e.Timers[0].Due)
 	}
-	b := append(wire.AppendCount(make([]byte, 1, e.Size()), bias+len(e.Machine)), e.Machine...)
-	b[0] = marker
+	b := wire.AppendCount(append(make([]byte, 0, e.restSize()), marker), bias+len(e.Machine))
+	if len(e.OldFacts) == 0 {
+		return e.appendRest(b)
+	}
+	b[0] |= hasOldFacts
+	b = wire.AppendCount(b, len(e.OldFacts))
+	head := len(b)
+	b = e.appendRest(b)
+	return bytes.Join([][]byte{b[:head], e.OldFacts, b[head:]}, nil)
+}
+
+// appendRest also completes the first byte.
+func (e *Envelope) appendRest(b []byte) []byte {
+	b = append(b, e.Machine...)
 	if len(e.Timers) > 0 {
 		b[0] |= hasTimers
 		b = wire.AppendCount(b, len(e.Timers))
@@ -161,10 +178,14 @@ func Decode(body []byte) (e Envelope, err error) {
 
 func (e *Envelope) read(r *wire.Reader) {
 	parts := r.Byte()
-	if parts >= marker|hasAttributes<<1 {
+	if parts >= marker|hasOldFacts<<1 {
 		r.Fail()
 	}
-	e.Machine = r.Next(r.Uint() - bias)
+	ledgerSize := r.Uint() - bias
+	if parts&hasOldFacts != 0 {
+		e.OldFacts = r.Bytes()
+	}
+	e.Machine = r.Next(ledgerSize)
 	if parts&hasTimers != 0 {
 		for range r.Count() {
 			e.Timers = append(e.Timers, Timer{Name: words.Field(r), ID: r.ID(), Due: r.Time(), Data: r.Text()})

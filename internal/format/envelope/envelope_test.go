@@ -31,7 +31,7 @@ func TestFormat2IsPinned(t *testing.T) {
 func TestBodiesComeBack(t *testing.T) {
 	far := Envelope{Data: []byte(strings.Repeat("x", searched-1) + "ab")}
 	far.Attributes, _ = far.Attributes.With("\xff", []string{"a", "ab", strings.Repeat("x", limit.Key)})
-	for _, e := range []Envelope{{}, {Data: []byte{1}}, sample(), far, Tombstone(time.UnixMilli(5))} {
+	for _, e := range []Envelope{{}, {Data: []byte{1}}, sample(), far, {OldFacts: []byte("facts"), Machine: []byte("m"), Blocked: 1}, Tombstone(time.UnixMilli(5))} {
 		body := e.Encode()
 		if got, err := Decode(body); err != nil || !got.Equal(&e) || len(body) > e.Size() || IsTombstone(body) != e.Erased() {
 			t.Errorf("%.200x is read as %.200v, %v", body, got, err)

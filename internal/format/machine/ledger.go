@@ -20,6 +20,7 @@ type Ledger struct {
 	State  string
 	Parked []Parked
 
+	oldFacts []byte // see UseOldFacts
 	facts    []byte // factSize bytes each
 	newFacts []byte // remembered since Decode, kept apart so that facts need no copy
 	history  history
@@ -88,12 +89,11 @@ func readParked(r *wire.Reader) Parked {
 	}
 }
 
-// Encode returns the ledger as it is stored. The facts come first, so that a ledger which has
-// many changes only at its two ends.
+// Encode returns the ledger as it is stored, without its old facts.
 func (l *Ledger) Encode() []byte {
 	b := make([]byte, 1, 8+len(l.State)+len(l.facts)+len(l.newFacts)+l.history.size())
 	b[0] = format2
-	b = words.AppendField(append(append(wire.AppendCount(b, l.Facts()), l.facts...), l.newFacts...), l.State)
+	b = words.AppendField(append(append(wire.AppendCount(b, (len(l.facts)+len(l.newFacts))/factSize), l.facts...), l.newFacts...), l.State)
 	if len(l.Parked) > 0 {
 		b[0] |= hasParked
 		b = wire.AppendCount(b, len(l.Parked))

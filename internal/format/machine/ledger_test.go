@@ -3,6 +3,7 @@ package machine
 import (
 	"encoding/hex"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -107,6 +108,26 @@ func TestFactsAreRecalledWithTheirFingerprints(t *testing.T) {
 	} {
 		if known, differs := l.Recall(NewFactID(c.event, c.fact), c.fingerprint); known != c.known || differs != c.differs {
 			t.Errorf("%+v: got %v, %v", c, known, differs)
+		}
+	}
+}
+
+func TestFactsThatAreSetAsideAreRecalledAndForgotten(t *testing.T) {
+	const facts, forgotten = 200, 3
+	var l Ledger
+	id := func(i int) FactID { return NewFactID("pay", strconv.Itoa(i)) }
+	for i := range facts {
+		if l.Remember(id(i), 1); i == facts/2 {
+			l.Forget(id(forgotten))
+		}
+		old := l.SetFactsAside()
+		if l = reopen(t, &l); l.UseOldFacts(old) != nil || len(l.Encode()) > setAsideAt {
+			t.Fatalf("with %d facts the ledger has %d bytes, and %d beside it", i+1, len(l.Encode()), len(old))
+		}
+	}
+	for i := range facts {
+		if known, _ := l.Recall(id(i), 1); known != (i != forgotten) || l.Facts() != facts-1 {
+			t.Errorf("of %d facts, that number %d is known is %v", l.Facts(), i, known)
 		}
 	}
 }
