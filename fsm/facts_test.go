@@ -12,7 +12,10 @@ import (
 // The facts are enough to be set aside, and for Redis to keep them apart.
 func TestOldFactsOutlastADeadLetterARepairAndTheirWorker(t *testing.T) {
 	const payments = 600
-	r := startLoans(t, loans())
+	t.Parallel()
+	var r loanRig
+	r.Rig, _ = rig.OnRedis(t)
+	r.run(loans())
 	events := []any{ev{"open", "once", 2 * payments}}
 	for i := range payments {
 		events = append(events, ev{"pay", fmt.Sprint("p", i), 1})
