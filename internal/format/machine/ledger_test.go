@@ -24,7 +24,7 @@ func reopen(t rapid.TB, l *Ledger) Ledger {
 }
 
 func TestAHistoryKeepsEveryField(t *testing.T) {
-	text := rapid.SampledFrom([]string{"", "order.paid", "order.paid.é", "order", strings.Repeat("x", 15), strings.Repeat("x", 200), "\x00\xff"})
+	text := rapid.SampledFrom([]string{"", "order.paid", "order.paid.é", "order", "id-001234", "id-001235", strings.Repeat("x", 15), strings.Repeat("x", 200), "\x00\xff"})
 	name := text.Filter(func(s string) bool { return s != "" })
 	number := rapid.OneOf(rapid.Int64(), rapid.Int64Range(1<<58, 1<<58+1<<24))
 	rapid.Check(t, func(t *rapid.T) {

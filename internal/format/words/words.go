@@ -4,6 +4,7 @@
 //	0x00, a text     bytes as they are
 //	0x01, 16 bytes   a UUID in lower case
 //	0x02             the boundary of two texts of a list
+//	0x03 to 0x1f     so many bytes follow, each two decimal or lower-case hexadecimal digits
 //	0x20 to 0x7f     itself
 //	0x80 and above   a word of the list, after a dot if the byte before is a word too
 package words
@@ -20,6 +21,8 @@ const (
 	uuid      = 0x01
 	boundary  = 0x02
 	firstWord = 0x80
+
+	fewestPairs, mostPairs = 0x03, 0x1f
 
 	uuidSize, uuidLength = 16, 36
 )
@@ -54,7 +57,7 @@ func Append(b []byte, text string) []byte {
 	if head := len(text) - uuidLength; head >= 0 && isUUID(text[head:]) {
 		b = append(appendWords(b, text[:head]), uuid)
 		for _, part := range uuidParts {
-			b, _ = hex.AppendDecode(b, []byte(text[head+part[0]:head+part[1]]))
+			b = appendPairs(b, text[head+part[0]:head+part[1]])
 		}
 		return b
 	}
@@ -64,6 +67,10 @@ func Append(b []byte, text string) []byte {
 func appendWords(b []byte, text string) []byte {
 	afterWord := -2 // where the last word of the list ended
 	for i := 0; i < len(text); {
+		if pairs := countDigits(text[i:min(len(text), i+2*mostPairs)]) / 2; pairs >= fewestPairs {
+			b, i = appendPairs(append(b, byte(pairs)), text[i:i+2*pairs]), i+2*pairs
+			continue
+		}
 		end := i
 		for end < len(text) && 'a' <= text[end] && text[end] <= 'z' {
 			end++
@@ -88,18 +95,26 @@ func appendWords(b []byte, text string) []byte {
 	return b
 }
 
+// countDigits returns how many hexadecimal digits a text begins with.
+func countDigits(text string) (n int) {
+	for n < len(text) && ('0' <= text[n] && text[n] <= '9' || 'a' <= text[n] && text[n] <= 'f') {
+		n++
+	}
+	return n
+}
+
+func appendPairs(b []byte, digits string) []byte {
+	b, _ = hex.AppendDecode(b, []byte(digits))
+	return b
+}
+
 // uuidParts is where the digits of a UUID begin and end.
 var uuidParts = [...][2]int{{0, 8}, {9, 13}, {14, 18}, {19, 23}, {24, 36}}
 
 func isUUID(text string) bool {
 	for _, part := range uuidParts {
-		if part[0] > 0 && text[part[0]-1] != '-' {
+		if part[0] > 0 && text[part[0]-1] != '-' || countDigits(text[part[0]:part[1]]) < part[1]-part[0] {
 			return false
-		}
-		for i := part[0]; i < part[1]; i++ {
-			if c := text[i]; (c < '0' || c > '9') && (c < 'a' || c > 'f') {
-				return false
-			}
 		}
 	}
 	return true
@@ -161,6 +176,8 @@ func first(packed []byte) (_ string, rest []byte, ok bool) {
 			digits := hex.EncodeToString(packed[:uuidSize])
 			text = append(text, strings.Join([]string{digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]}, "-")...)
 			packed = packed[uuidSize:]
+		case c >= fewestPairs && int(c) <= len(packed):
+			text, packed = hex.AppendEncode(text, packed[:c]), packed[c:]
 		case c == verbatim:
 			r := wire.NewReader(packed)
 			if text, packed = append(text, r.Bytes()...), r.Rest(); r.Err() != nil {

@@ -21,6 +21,7 @@ func TestThePackedFormIsPinned(t *testing.T) {
 		"order..paid.x":            "c52e2ec82e78",
 		"Order reorder":            hex.EncodeToString([]byte("Order reorder")),
 		"order.é.paid":             "c52e0007c3a92e70616964",
+		"evt-0001234af":            "b02d040001234a66",
 		"evt_" + someUUID:          "b05f01" + strings.ReplaceAll(someUUID, "-", ""),
 	} {
 		if got := hex.EncodeToString(Append(nil, text)); got != want {
@@ -34,7 +35,7 @@ func TestThePackedFormIsPinned(t *testing.T) {
 
 func TestAnyTextsComeBack(t *testing.T) {
 	piece := rapid.OneOf(rapid.SampledFrom(list[:]), rapid.String(), rapid.SampledFrom([]string{
-		".", ".", "_", "\x00", "\x01", "\x02", "\x7f", "\x80", someUUID, someUUID[1:], strings.ToUpper(someUUID),
+		".", ".", "_", "12345", "a", strings.Repeat("0f", 31), "\x00", "\x01", "\x02", "\x7f", "\x80", someUUID, someUUID[1:], strings.ToUpper(someUUID),
 	}))
 	text := rapid.Map(rapid.SliceOfN(piece, 0, 6), func(pieces []string) string { return strings.Join(pieces, "") })
 	rapid.Check(t, func(t *rapid.T) {

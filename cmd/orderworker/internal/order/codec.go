@@ -11,7 +11,15 @@ import (
 // of Protocol Buffers. A new field takes a new number: code that does not know it
 // carries it along, and data that lacks it reads as zero. The format byte is for a
 // change that older code must not touch.
-const format = 1
+//
+// Format 2 has two more wire types, which have no value. In the order's records, such as its
+// payments, they stand for the order's amount and its currency.
+const (
+	format = 2
+
+	sameAmount   protowire.Type = 6
+	sameCurrency protowire.Type = 7
+)
 
 func encodeOrder(o *Order) ([]byte, error) {
 	b := make([]byte, 1, 48+64*len(o.Payments)+48*len(o.Refunds))
@@ -23,24 +31,24 @@ func encodeOrder(o *Order) ([]byte, error) {
 	b = putFlag(b, 5, o.Shipped)
 	var room [128]byte
 	for i := range o.Payments {
-		b = putRecord(b, 6, o.Payments[i].encode(room[:0]))
+		b = o.putRecord(b, 6, o.Payments[i].encode(room[:0]))
 	}
 	for i := range o.Refunds {
-		b = putRecord(b, 7, o.Refunds[i].encode(room[:0]))
+		b = o.putRecord(b, 7, o.Refunds[i].encode(room[:0]))
 	}
 	for i := range o.Uncounted {
-		b = putRecord(b, 8, o.Uncounted[i].encode(room[:0]))
+		b = o.putRecord(b, 8, o.Uncounted[i].encode(room[:0]))
 	}
 	for i := range o.Disputes {
-		b = putRecord(b, 9, (*Refund)(&o.Disputes[i]).encode(room[:0]))
+		b = o.putRecord(b, 9, (*Refund)(&o.Disputes[i]).encode(room[:0]))
 	}
 	b = putNumber(b, 10, o.PendingUntil)
 	return append(b, o.newer...), nil
 }
 
 func decodeOrder(data []byte, o *Order) error {
-	if len(data) == 0 || data[0] != format {
-		return fmt.Errorf("the order is not in format %d: another program or a newer orderworker wrote it", format)
+	if len(data) == 0 || data[0] == 0 || data[0] > format {
+		return fmt.Errorf("the order is not in format 1 or %d: another program or a newer orderworker wrote it", format)
 	}
 	*o = Order{}
 	corrupt := false
@@ -57,17 +65,17 @@ func decodeOrder(data []byte, o *Order) error {
 		case 5:
 			o.Shipped = r.number != 0
 		case 6:
-			o.Payments = append(o.Payments, decodePayment(r.inner()))
+			o.Payments = append(o.Payments, decodePayment(r.inner(o)))
 		case 7:
-			o.Refunds = append(o.Refunds, decodeRefund(r.inner()))
+			o.Refunds = append(o.Refunds, decodeRefund(r.inner(o)))
 		case 8:
-			o.Uncounted = append(o.Uncounted, decodeRefund(r.inner()))
+			o.Uncounted = append(o.Uncounted, decodeRefund(r.inner(o)))
 		case 9:
-			o.Disputes = append(o.Disputes, Dispute(decodeRefund(r.inner())))
+			o.Disputes = append(o.Disputes, Dispute(decodeRefund(r.inner(o))))
 		case 10:
 			o.PendingUntil = r.number
 		default:
-			o.newer += r.whole
+			o.newer += r.carried()
 		}
 	}
 	if corrupt {
@@ -120,7 +128,7 @@ func decodePayment(r record) (p Payment) {
 		case 12:
 			p.Reversed = r.number
 		default:
-			p.newer += r.whole
+			p.newer += r.carried()
 		}
 	}
 	return p
@@ -146,7 +154,7 @@ func decodeRefund(r record) (f Refund) {
 		case 4:
 			f.Status = r.value
 		default:
-			f.newer += r.whole
+			f.newer += r.carried()
 		}
 	}
 	return f
@@ -159,8 +167,23 @@ func putText(b []byte, field protowire.Number, text string) []byte {
 	return protowire.AppendString(protowire.AppendTag(b, field, protowire.BytesType), text)
 }
 
-func putRecord(b []byte, field protowire.Number, inner []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(b, field, protowire.BytesType), inner)
+// putRecord shortens the fields of inner that repeat the order's, in place.
+func (o *Order) putRecord(b []byte, field protowire.Number, inner []byte) []byte {
+	short := inner[:0]
+	for len(inner) > 0 {
+		number, kind, tag := protowire.ConsumeTag(inner)
+		whole := inner[:tag+protowire.ConsumeFieldValue(number, kind, inner[tag:])]
+		n, size := protowire.ConsumeVarint(whole[tag:]) // the value, or its length
+		switch inner = inner[len(whole):]; {
+		case kind == protowire.VarintType && int64(n) == o.Amount:
+			short = protowire.AppendTag(short, number, sameAmount)
+		case kind == protowire.BytesType && string(whole[tag+size:]) == o.Currency:
+			short = protowire.AppendTag(short, number, sameCurrency)
+		default:
+			short = append(short, whole...)
+		}
+	}
+	return protowire.AppendBytes(protowire.AppendTag(b, field, protowire.BytesType), short)
 }
 
 func putNumber(b []byte, field protowire.Number, n int64) []byte {
@@ -184,11 +207,12 @@ type record struct {
 	text    string
 	end     int // of the current field
 	corrupt *bool
+	of      *Order // nil for the order's own fields
 
 	field  protowire.Number
 	number int64
 	value  string
-	whole  string // the field as it is encoded
+	whole  string // the field as it is encoded, unless it repeats the order's
 }
 
 func (r *record) next() bool {
@@ -205,6 +229,14 @@ func (r *record) next() bool {
 	switch rest := r.data[start+max(tag, 0):]; {
 	case tag < 0:
 		size = tag
+	case kind == sameAmount && r.of != nil:
+		r.end += tag
+		r.field, r.number, r.value, r.whole = field, r.of.Amount, "", ""
+		return true
+	case kind == sameCurrency && r.of != nil:
+		r.end += tag
+		r.field, r.number, r.value, r.whole = field, 0, r.of.Currency, ""
+		return true
 	case kind == protowire.VarintType:
 		number, size = protowire.ConsumeVarint(rest)
 	case kind == protowire.BytesType:
@@ -221,7 +253,15 @@ func (r *record) next() bool {
 	return true
 }
 
+// carried returns the current field in a form that stays right if the order's amount changes.
+func (r *record) carried() string {
+	if r.whole != "" {
+		return r.whole
+	}
+	return string(putText(putNumber(nil, r.field, r.number), r.field, r.value))
+}
+
 // inner returns the record that the current field holds.
-func (r *record) inner() record {
-	return record{data: r.data[r.end-len(r.value) : r.end], text: r.value, corrupt: r.corrupt}
+func (r *record) inner(of *Order) record {
+	return record{data: r.data[r.end-len(r.value) : r.end], text: r.value, corrupt: r.corrupt, of: of}
 }

@@ -19,15 +19,20 @@ func fullOrder() *Order {
 
 // Stores hold these bytes, and hashes of the fingerprint.
 func TestStoredFormatsArePinned(t *testing.T) {
-	const want = "010a0372656610ffffffffffffffff7f1a034555522003280132030a0166" +
+	const format1 = "010a0372656610ffffffffffffffff7f1a034555522003280132030a0166" +
 		"32140a017010011809220345555228073006380240033a080a01721201701803"
+	const want = "020a0372656610ffffffffffffffff7f1a034555522003280132030a0166" +
+		"32100a0170100118092728073006380240033a080a01721201701803"
 	data, _ := encodeOrder(fullOrder())
 	if got := hex.EncodeToString(data); got != want {
 		t.Errorf("the order is stored as\n%s, not\n%s", got, want)
 	}
-	var decoded Order
-	if err := decodeOrder(data, &decoded); err != nil || !reflect.DeepEqual(&decoded, fullOrder()) {
-		t.Errorf("got %+v, %v", decoded, err)
+	for _, stored := range []string{format1, want} {
+		var decoded Order
+		data, _ = hex.DecodeString(stored)
+		if err := decodeOrder(data, &decoded); err != nil || !reflect.DeepEqual(&decoded, fullOrder()) {
+			t.Errorf("got %+v, %v", decoded, err)
+		}
 	}
 	e := Event{ID: "e", Type: "t", OrderID: "o", PaymentID: "p", RefundID: "r", Amount: 1, Currency: "C"}
 	if got := string(e.fingerprint()); got != "\x01t\x01p\x01r\x01C\x02" {
@@ -40,7 +45,7 @@ func TestAPaymentsWholeLifeIsStored(t *testing.T) {
 		PendingUntil: 1, Payments: []Payment{{Pending: true, Released: true, Withheld: 2, Reversed: 3}},
 		Uncounted: []Refund{{ID: "r", Status: RefundFailed}}, Disputes: []Dispute{{ID: "d", PaymentID: "p", Amount: 5, Status: DisputeWon}},
 	}
-	const want = "013208480150015802600342120a0172220d726566756e642e6661696c65644a150a01641201701805220b646973707574652e776f6e5001"
+	const want = "023208480150015802600342120a0172220d726566756e642e6661696c65644a150a01641201701805220b646973707574652e776f6e5001"
 	data, _ := encodeOrder(whole)
 	var decoded Order
 	if err := decodeOrder(data, &decoded); err != nil || !reflect.DeepEqual(&decoded, whole) || hex.EncodeToString(data) != want {
@@ -63,9 +68,21 @@ func TestFieldsOfNewerCodeAreCarriedAlong(t *testing.T) {
 	}
 }
 
+func TestWhatRepeatsTheOrdersAmountDoesNotChangeWithIt(t *testing.T) {
+	payment := Payment{ID: "EUR", Succeeded: true, Amount: 1, Currency: "EUR", Kept: 1, newer: string(putText(putNumber(nil, 20, 1), 21, "EUR"))}
+	o := Order{Amount: 1, Currency: "EUR", Payments: []Payment{payment}}
+	for range 2 {
+		data, _ := encodeOrder(&o)
+		if err := decodeOrder(data, &o); err != nil || !reflect.DeepEqual(o.Payments, []Payment{payment}) {
+			t.Fatalf("%x is read as %+v, %v", data, o, err)
+		}
+		o.Amount, o.Currency = 2, "USD"
+	}
+}
+
 func TestDamagedOrdersAreRefused(t *testing.T) {
 	data, _ := encodeOrder(fullOrder())
-	for _, bad := range [][]byte{nil, []byte(`{"ref":"x"}`), data[:len(data)-1], data[:3], {format, 0x32, 2, 0x0a, 9}, {format, 0x80}} {
+	for _, bad := range [][]byte{nil, []byte(`{"ref":"x"}`), data[:len(data)-1], data[:3], {format, 0x32, 2, 0x0a, 9}, {format, 0x80}, {format, 0x16}, {format + 1}} {
 		if err := decodeOrder(bad, new(Order)); err == nil {
 			t.Errorf("%x is accepted", bad)
 		}

@@ -16,8 +16,8 @@ func TestADeliveredOrderIsSmall(t *testing.T) {
 		id, payment string // id is a format
 		most        int
 	}{
-		{"evt-%08d", "p-12345", 220},
-		{"%08x-7c4e-7b1d-9a3f-5e6d7c8b9a0f", "pi_3MtwBwLkdIwHu7ix28a3tqPa", 280},
+		{"evt-%08d", "p-12345", 205},
+		{"%08x-7c4e-7b1d-9a3f-5e6d7c8b9a0f", "pi_3MtwBwLkdIwHu7ix28a3tqPa", 270},
 	} {
 		build, _ := forKit(t, order.Config{})
 		k := consumertest.New(t, build)
