@@ -47,7 +47,7 @@ func benchmark(s *scope, o options) {
 		fresh[w.name] = measurement{Setting: describeSetting(s), Samples: samples}
 		failures = errors.Join(failures, err)
 		if o.write && err == nil {
-			kept[w.name] = fresh[w.name]
+			kept.replace(w.name, fresh[w.name])
 			s.check(kept.save(file), "save the results")
 		}
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/xml"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,5 +55,14 @@ func TestDocsAreRewrittenInPlace(t *testing.T) {
 	}
 	if err := xml.Unmarshal([]byte(read(dir, "images", "performance.svg")), &chart); err != nil || !slices.Contains(chart.Texts, "3,000") {
 		t.Errorf("the chart has texts %q and error %v", chart.Texts, err)
+	}
+}
+
+func TestResultsComeFromOneMachine(t *testing.T) {
+	here, there := measurement{Setting: setting{Machine: "here"}}, measurement{Setting: setting{Machine: "there"}}
+	r := results{"orders": here, "link": there}
+	r.replace("dedupe", here)
+	if got := slices.Sorted(maps.Keys(r)); !slices.Equal(got, []string{"dedupe", "orders"}) {
+		t.Errorf("the results are those of %q", got)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 )
@@ -37,6 +38,12 @@ type measurement struct {
 
 // results holds measurements by workload.
 type results map[string]measurement
+
+// replace puts in a workload's measurement, and drops those that were taken on another machine.
+func (r results) replace(workload string, m measurement) {
+	maps.DeleteFunc(r, func(_ string, old measurement) bool { return old.Setting.Machine != m.Setting.Machine })
+	r[workload] = m
+}
 
 func loadResults(file string) (results, error) {
 	r := results{}
