@@ -209,12 +209,13 @@ func TestAnEntityOutlastsItsExpiryWhileItsHandlerRuns(t *testing.T) {
 			}
 		})
 		// On a slow machine the entity is gone before the second message is claimed.
-		for life := 1; ; life *= 2 {
+		for life, done := 1, 0; ; life, done = 2*life, done+2 {
 			key := fmt.Sprint(life)
 			r.Publish(event{"first", key, life})
-			r.Settle(w)
+			r.Await(consumer.Done, done+1)
 			runs.Store(0)
 			r.Publish(event{"second", key, 0})
+			r.Await(consumer.Done, done+2)
 			r.Settle(w)
 			if runs.Load() != 1 {
 				t.Fatalf("the handler ran %d times", runs.Load())
