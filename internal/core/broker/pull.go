@@ -105,15 +105,32 @@ func (p *puller) pull(n, size int, expiry time.Duration, receive func(Delivery, 
 	return nil
 }
 
-// delivery reads what the server says of a message in the subject of its answers.
+// delivery reads what the server says of a message in the subject of its answers, without the allocation
+// of Msg.Metadata. That is $JS.ACK, a domain and an account's hash on some servers, the stream, the
+// consumer, five numbers, and perhaps more.
 func delivery(msg *nats.Msg) (Delivery, error) {
-	md, err := msg.Metadata()
-	if err != nil {
-		return Delivery{}, err
+	rest, ok := strings.CutPrefix(msg.Reply, "$JS.ACK.")
+	names := 2
+	if strings.Count(rest, ".") > 6 {
+		names = 4
+	}
+	for range names {
+		_, rest, _ = strings.Cut(rest, ".")
+	}
+	var numbers [5]uint64
+	for i := range numbers {
+		digits := 0
+		for ; digits < len(rest) && rest[digits]-'0' < 10; digits++ {
+			numbers[i] = 10*numbers[i] + uint64(rest[digits]-'0')
+		}
+		if !ok || digits == 0 || digits < len(rest) && rest[digits] != '.' {
+			return Delivery{}, fmt.Errorf("%w: its reply subject is %q", nats.ErrNotJSMessage, msg.Reply)
+		}
+		rest = rest[min(digits+1, len(rest)):]
 	}
 	return Delivery{
 		Subject: msg.Subject, Header: msg.Header, Data: msg.Data, Reply: msg.Reply,
-		Sequence: md.Sequence.Stream, Stored: md.Timestamp, Number: md.Sequence.Consumer, Again: md.NumDelivered > 1, Pending: md.NumPending,
+		Again: numbers[0] > 1, Sequence: numbers[1], Number: numbers[2], Stored: time.Unix(0, int64(numbers[3])), Pending: numbers[4],
 	}, nil
 }
 

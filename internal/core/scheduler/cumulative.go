@@ -28,6 +28,9 @@ type openDelivery struct {
 func (c *cumulative) of(sequence uint64) *openDelivery {
 	i, found := len(c.open), false
 	if i > 0 && sequence <= c.open[i-1].sequence {
+		if at := sequence - c.open[0].sequence; at < uint64(i) && c.open[at].sequence == sequence { // as it is without a filter
+			return &c.open[at]
+		}
 		i, found = slices.BinarySearchFunc(c.open, sequence, func(d openDelivery, seq uint64) int { return cmp.Compare(d.sequence, seq) })
 	}
 	if !found {

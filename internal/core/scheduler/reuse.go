@@ -38,7 +38,8 @@ func (c *Commit) Recycle() {
 				*d = Delivery{}
 				spareDeliveries.Put(d)
 			}
-			*t = Turn{}
+			clear(t.items)
+			*t = Turn{items: t.items[:0]}
 			spareTurns.Put(t)
 		}
 	}

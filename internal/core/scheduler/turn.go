@@ -89,7 +89,10 @@ func (t *Turn) leases() store.Leased {
 // newTurn moves up to n of a lane's messages into a turn. seen is scratch space.
 func newTurn(ln *lane, n int, seen map[store.TokenID]int) *Turn {
 	t := spareTurns.Get().(*Turn)
-	t.lane, t.items = ln, slices.Grow(t.first[:0], min(n, len(ln.queue)))
+	if t.items == nil {
+		t.items = t.first[:0]
+	}
+	t.lane, t.items = ln, slices.Grow(t.items, min(n, len(ln.queue)))
 	several, taken := len(ln.queue) > 1, 0
 	for _, d := range ln.queue {
 		if i, known := seen[d.Token]; known { // a claim names no token twice
