@@ -37,7 +37,7 @@ const (
 func (w *world) audit() {
 	for _, check := range []func(){
 		w.checkAllOrNothing, w.checkMended, w.checkOnce, w.checkNoneLost, w.checkTimers, w.checkReasons, w.checkOrder, w.checkSettledRange,
-		w.checkDelayed, w.checkCompensated, w.checkRepairs, w.checkErasures,
+		w.checkDelayed, w.checkCompensated, w.checkRepairs, w.checkErasures, w.checkMisplaced,
 	} {
 		check()
 	}
@@ -135,7 +135,7 @@ func discarded(l *letter) bool { return l.fate == ownmsg.Discard }
 // checkNoneLost checks that each fact has had its effect, unless the operator has discarded it.
 func (w *world) checkNoneLost() {
 	ended := func(m *message) bool {
-		return len(m.runs) > 0 || m.fact.dropped || slices.ContainsFunc(m.letters, discarded) || w.mayBeErased(m)
+		return len(m.runs) > 0 || m.fact.dropped || slices.ContainsFunc(slices.Concat(m.letters, m.misplaced), discarded) || w.mayBeErased(m)
 	}
 	for _, m := range w.messages {
 		if ended(m) || len(m.letters) == 0 && !slices.ContainsFunc(m.copies, func(c sourceCopy) bool { return !c.lost }) {
@@ -273,6 +273,9 @@ func (w *world) checkSourceOrder(line []*run) {
 		// Timers and parked events join their key when they come, and so does a redrive unless
 		// its key has waited for it.
 		if r.timer || r.parked || r.redriven && (!w.block || w.workload.facts) {
+			continue
+		}
+		if r.message.misplaced != nil { // which has no key to keep its place in
 			continue
 		}
 		if _, surplus := endings(r.message.runs, r.message.letters); surplus > 0 || slices.ContainsFunc(r.message.copies, w.mayBeOvertaken) {

@@ -131,7 +131,7 @@ func Names() (names []string) {
 	for _, q := range quirks {
 		names = append(names, q.name)
 	}
-	for _, f := range faults {
+	for _, f := range slices.Concat(faults, partitionFaults) {
 		names = append(names, f.name)
 	}
 	return names

@@ -235,6 +235,9 @@ func onDurable(strike func(*blow, *natsmodel.Stream, *natsmodel.Durable)) func(*
 		if b.dice.chance(0.25) {
 			s, d = b.ownStream(), b.inbox()
 		}
+		if d != nil && b.partitioned() {
+			d = pick(b.dice, s.Durables()...)
+		}
 		// Before a first run, a durable consumer's settings and start are anyone's to choose.
 		if progress, _, _ := b.registry().Progress(context.Background()); d != nil && !progress.Seen.IsZero() {
 			strike(b, s, d)
@@ -266,6 +269,9 @@ func editDurable(b *blow, s *natsmodel.Stream, d *natsmodel.Durable) {
 			return
 		}
 		cfg.FilterSubjects, cfg.FilterSubject = nil, pick(b.dice, "in.a", "in.*")
+		if b.routed {
+			cfg.FilterSubject += ".*"
+		}
 		b.tell("%s is given the filter %s", cfg.Name, cfg.FilterSubject)
 	default:
 		cfg.MaxDeliver = 1 + b.dice.IntN(2)

@@ -10,6 +10,7 @@ import (
 	"github.com/onceflow/onceflow/internal/core/handling"
 	"github.com/onceflow/onceflow/internal/core/registry"
 	"github.com/onceflow/onceflow/internal/format/outbox"
+	"github.com/onceflow/onceflow/internal/format/partition"
 	"github.com/onceflow/onceflow/internal/store"
 	"github.com/onceflow/onceflow/internal/testing/sim/natsmodel"
 )
@@ -177,7 +178,7 @@ func (w *world) mayRepeat(m *message, times []time.Time) bool {
 	}
 	first, last, lapse := times[0].Add(-w.stepped), times[len(times)-1].Add(w.stepped), w.retention+3*time.Second
 	switch {
-	case len(m.copies) > 1 || len(m.letters) > 0: // a producer's or an operator's duplicate
+	case len(m.copies) > 1 || len(m.letters)+len(m.misplaced) > 0: // a producer's or an operator's duplicate
 		return w.outlastsToken(times)
 	case w.between(times) < lapse:
 		return false
@@ -188,8 +189,9 @@ func (w *world) mayRepeat(m *message, times []time.Time) bool {
 	// it was unacked for a retention in which no worker ran.
 	c := &m.copies[0]
 	for i, r := range w.reports {
-		if r.Contains(durable.Position{Sequence: c.Sequence, Stored: c.Stored}) && r.at+lapse < c.lastDeliveredAt &&
-			r.Seen.Before(times[len(times)-1]) {
+		at := durable.Position{Sequence: c.Sequence, Stored: c.Stored}
+		settled := r.Contains(at) || r.SettledInPart(at, c.Subject, m.key.name, partition.Set{})
+		if settled && r.at+lapse < c.lastDeliveredAt && r.Seen.Before(times[len(times)-1]) {
 			return false
 		}
 		if before := w.reports[max(i, 1)-1]; r.at-before.at > lapse+w.stepped && before.Seen.After(first) && r.Seen.Before(last) &&

@@ -268,6 +268,6 @@ func (w *world) voidLetter(replay *rollback.Replay, id idgen.ID) {
 	void := func(other *letter) bool { return other == l }
 	w.timerLetters = slices.DeleteFunc(w.timerLetters, void)
 	if m := w.messageAt(l.Stored); m != nil && l.Timer == "" {
-		m.letters = slices.DeleteFunc(m.letters, void)
+		m.letters, m.misplaced = slices.DeleteFunc(m.letters, void), slices.DeleteFunc(m.misplaced, void)
 	}
 }

@@ -72,21 +72,25 @@ func (w *world) workLeft() string {
 	case w.lettersWaiting() > 0:
 		return "the operator cannot get rid of a dead letter"
 	}
-	for _, m := range w.machines {
+	for _, m := range w.present() {
 		if p := m.worker; p.process.Dead() {
 			return p.process.Name + " is down"
 		} else if err := p.engine.Ready(); err != nil {
 			return fmt.Sprintf("%s is not ready: %v", p.process.Name, err)
 		}
 	}
-	return ""
+	return w.unbalanced()
 }
 
 func (w *world) close() {
 	w.note("everything has settled")
 	w.closing = true
 	for _, m := range w.machines {
-		m.worker.stop()
+		if m.exiled {
+			m.worker.kill()
+		} else {
+			m.worker.stop()
+		}
 	}
 	w.After(w.drainTimeout+time.Minute, func() { w.fail(stuck, "an idle worker does not stop") })
 }

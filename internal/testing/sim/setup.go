@@ -43,6 +43,9 @@ type setup struct {
 	goesBack bool // the store may go back in time
 
 	repairs, erases bool // operators do so
+
+	partitions int  // at first, or zero in a run without
+	routed     bool // subjects carry a partition
 }
 
 // order is whether workers are ordered.
@@ -125,6 +128,17 @@ func (w *world) chooseSetup() {
 	s.timeout, s.rate, s.maxHeld = pick(flow, 0, 0, time.Hour), pick(flow, 0, 0, 0, 0, w.size/10, w.size), pick(flow, 0, 40, 200)
 	desk := w.diceFor("desk")
 	s.repairs, s.erases = desk.chance(0.3) && len(w.only) == 0, desk.chance(0.3) && len(w.only) == 0
+	shares := w.diceFor("shares")
+	count := pick(shares, 2, 2, 3, 4, 6, 16)
+	if s.routed = shares.chance(0.35); shares.chance(0.5) && len(w.only) == 0 {
+		s.partitions = count
+	}
+	if slices.ContainsFunc(w.only, func(name string) bool { return slices.Contains(partitionSettings, name) }) {
+		s.partitions, s.order = count, pick(shares, ordered, ordered, ordered, ordered, mixed)
+		if !s.workload.keyed {
+			s.workload = pick(shares, workloads[1:]...)
+		}
+	}
 	for _, named := range settings {
 		if slices.Contains(w.only, named.name) {
 			named.set(&s)
@@ -133,6 +147,10 @@ func (w *world) chooseSetup() {
 	if s.order == mixed && (!s.workload.keyed || s.calm) { // a change of order needs keys, and is a fault
 		s.order = unordered
 	}
+	if s.order == unordered || !s.workload.keyed {
+		s.partitions = 0
+	}
+	s.routed = s.routed && s.partitions > 0
 	s.block, s.oldServer = s.block && s.order == ordered, s.oldServer && s.order == unordered
 	if slices.Contains(w.only, goBack) || slices.Contains(w.only, emptyStore) {
 		s.goesBack, s.retention = true, longRetention
@@ -162,13 +180,20 @@ var settings = []struct {
 	{"repairs", func(s *setup) { s.repairs = true }},
 	{"erasures", func(s *setup) { s.erases = true }},
 	{"calm", func(s *setup) { s.calm = true }},
+	{"mixed", func(s *setup) { s.order = mixed }},
+	{"partitions", func(*setup) {}},
+	{"plain-subjects", func(s *setup) { s.routed = false }},
+	{"routed", func(s *setup) { s.routed = true }},
 }
+
+// partitionSettings is those that give a run partitions.
+var partitionSettings = []string{"partitions", "plain-subjects", "routed"}
 
 func (s setup) String() string {
 	return fmt.Sprintf("workload %s, %s, block on failure %v, ids by %s; %d workers with %d handlers, %d attempts, lease %v, retention %v, journal %v; "+
-		"NATS 2.10 %v, duplicate window %v, max_ack_pending %d; timeout %v, rate %d, buffer %d; repairs %v, erasures %v; a storm of %v",
+		"NATS 2.10 %v, duplicate window %v, max_ack_pending %d; timeout %v, rate %d, buffer %d; repairs %v, erasures %v; %d partitions, in subjects %v; a storm of %v",
 		s.workload.name, s.order, s.block, s.naming, s.workers, s.concurrency, s.maxAttempts, s.lease, s.retention.Round(ms), s.journal,
-		s.oldServer, s.window, s.maxUnacked, s.timeout, s.rate, s.maxHeld, s.repairs, s.erases, s.length.Round(ms))
+		s.oldServer, s.window, s.maxUnacked, s.timeout, s.rate, s.maxHeld, s.repairs, s.erases, s.partitions, s.routed, s.length.Round(ms))
 }
 
 func (w *world) startServers() {

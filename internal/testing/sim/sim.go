@@ -16,6 +16,7 @@
 //	repairs.go    who repairs entities, and the checks of that
 //	erasures.go   likewise for erasing them
 //	faults.go     what can go wrong                               add a fault here
+//	partitions.go what goes wrong with those, and their checks
 //	storm.go      when it does
 //	rollback*.go  a store that goes back in time: when, who mends it, its checks and its limits
 //	witness.go    what is seen on the way, and checked at once
@@ -101,6 +102,7 @@ type world struct {
 	storm
 	witness
 	setbacks
+	sharing
 	production *production // nil unless the run is a producer's
 	counts     map[string]int
 }
@@ -112,8 +114,10 @@ func Run(seed uint64, opts Options) Result {
 	w.chooseSetup()
 	produced := 0
 	if w.isProducerRun() {
+		w.partitions = 0
 		produced = w.startProduction()
 	} else {
+		w.startSharing()
 		w.startServers()
 		w.startTraffic()
 		w.startWorkers()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/format/index"
@@ -64,7 +65,7 @@ func call[T any](ctx context.Context, s storeLink, method string, serve func() (
 		}
 	}
 
-	if p.Now() < p.machine.refusedUntil {
+	if p.Now() < p.machine.refusedUntil || p.machine.banned {
 		reply.err = errRefused
 		p.After(links[up].Latency, reply.Open)
 	} else {
@@ -214,7 +215,7 @@ func (s storeLink) SetEpoch(ctx context.Context, scope store.Scope) error {
 
 func (s storeLink) Admit(ctx context.Context, scope store.Scope) error {
 	return command(ctx, s, "Admit", func() error {
-		s.p.note("the store is offered share %s by %s", short(scope.Share.Serial), s.p.process.Name)
+		s.p.note("the store is offered share %s, of partitions %08b, by %s", strconv.FormatUint(scope.Share.Serial, 36), scope.Share.Partitions[:2], s.p.process.Name)
 		return s.p.store.Admit(ctx, scope)
 	})
 }

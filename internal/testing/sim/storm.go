@@ -28,12 +28,18 @@ var points = []string{
 	"Swap", "SetEpoch", "ResetConsumer", "CreateConsumer", "UpdateConsumer answered", "Consumer answered", "Stream answered", "", "",
 }
 
+var sharePoints = slices.Concat(points, []string{"Admit", "Admit answered", "UpdateConsumer", "DeleteConsumer", "ConsumerNames answered", "ReadParcels answered"})
+
 // planStorm chooses the run's faults, and how often each strikes.
 func (w *world) planStorm() {
 	if w.calmAt = w.length; w.calm {
 		return
 	}
-	w.faults = swarm(w, "faults", faults, func(f fault) string { return f.name })
+	possible := faults
+	if w.partitioned() {
+		possible = slices.Concat(faults, partitionFaults)
+	}
+	w.faults = swarm(w, "faults", possible, func(f fault) string { return f.name })
 	for _, f := range w.faults {
 		d := w.diceFor(f.name)
 		for range scale(d, 1, f.most+1) {
@@ -49,6 +55,8 @@ func (w *world) aim(f fault) {
 		places := points
 		if w.production != nil {
 			places = producerPoints
+		} else if w.partitioned() {
+			places = sharePoints
 		}
 		w.traps = append(w.traps, trap{point: pick(d, places...), skip: scale(d, 1, 8) - 1, fault: f})
 	}

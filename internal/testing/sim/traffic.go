@@ -48,6 +48,8 @@ type script struct {
 	garbled    bool
 	padded     bool // its dead letter needs parts
 	sharesID   bool // with another message
+	strays     bool // its subject has the partition strayTo, whatever its key
+	strayTo    int
 
 	fails     int // this many attempts
 	permanent bool
@@ -120,6 +122,7 @@ var quirks = []quirk{
 	}},
 	{"kills", 1, func(w *world, _ dice, m *message) { m.kills = !w.calm }},
 	{"padded", 100, func(_ *world, _ dice, m *message) { m.padded = true }},
+	{"misplaced", 20, func(_ *world, d dice, m *message) { m.strays, m.strayTo = true, pick(d, 0, 1, 2, 200) }},
 	// Each duplicate of the next two would rightly be a dead letter of its own, so they have none.
 	{"garbled", 20, func(_ *world, _ dice, m *message) { m.garbled, m.duplicates = true, 0 }},
 	{"reused-id", 20, func(w *world, d dice, m *message) {
@@ -154,6 +157,9 @@ func (w *world) startTraffic() {
 	w.filtered = d.chance(0.3)
 	w.workload.write(w, d, scale(d, w.size/20, w.size))
 	for _, q := range swarm(w, "quirks", quirks, func(q quirk) string { return q.name }) {
+		if q.name == "misplaced" && !w.routed {
+			continue
+		}
 		d := w.diceFor(q.name)
 		n := scale(d, 1, len(w.messages))
 		if q.most > 0 {
@@ -192,7 +198,7 @@ func (w *world) publishAfter(delay time.Duration, burst ...*message) {
 }
 
 func (w *world) publish(m *message) {
-	source, published := w.source(), &natsmodel.Message{Subject: m.key.subject, Data: []byte(m.name)}
+	source, published := w.source(), &natsmodel.Message{Subject: w.subjectOf(m), Data: []byte(m.name)}
 	if w.naming == byHeader {
 		published.ID = m.id
 	}

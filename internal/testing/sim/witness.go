@@ -60,7 +60,8 @@ type history struct {
 	begun       []time.Time // when its handler was, by the store's clock; only of a machine
 	dropped     bool        // a repair may have dropped its fact
 	letters     []*letter
-	runs        []*run // that are committed; filled in by the audit
+	misplaced   []*letter // which are not among those
+	runs        []*run    // that are committed; filled in by the audit
 }
 
 // sourceCopy is a message as the source has stored it.
@@ -131,8 +132,8 @@ func (p *worker) began(m *message, meta *msg) {
 }
 
 // Delivered implements natsmodel.Watcher.
-func (w *world) Delivered(s *natsmodel.Stream, m *natsmodel.Message) {
-	if s.Config.Name != sourceName {
+func (w *world) Delivered(s *natsmodel.Stream, d *natsmodel.Durable, m *natsmodel.Message) {
+	if s.Config.Name != sourceName || !w.reads(d, m) {
 		return
 	}
 	if c := w.copyOf(m); c != nil {
@@ -141,7 +142,11 @@ func (w *world) Delivered(s *natsmodel.Stream, m *natsmodel.Message) {
 }
 
 // Acked implements natsmodel.Watcher.
-func (w *world) Acked(s *natsmodel.Stream, m, meant *natsmodel.Message, sent time.Duration) {
+func (w *world) Acked(s *natsmodel.Stream, d *natsmodel.Durable, m, meant *natsmodel.Message, sent time.Duration) {
+	if !w.reads(d, m) {
+		w.progressAt = w.Now()
+		return
+	}
 	if m != meant {
 		w.note("an ack for %s settles %s", w.Name(meant), w.Name(m))
 		if !w.mayMisack(sent) {
@@ -239,7 +244,9 @@ func (w *world) letterOf(m *natsmodel.Message) *letter {
 		w.counts["repair dead"]++
 	} else if l.Timer != "" {
 		w.timerLetters = append(w.timerLetters, l)
-	} else if of := w.messageAt(l.Stored); of != nil {
+	} else if of := w.messageAt(l.Stored); of != nil && l.says(misplaced) {
+		w.sawMisplaced(of, l)
+	} else if of != nil {
 		of.letters = append(of.letters, l)
 	} else {
 		w.fail(misjudged, "a message on %s, which the consumer does not read, is a dead letter", l.Subject)

@@ -15,6 +15,7 @@ import (
 	"github.com/onceflow/onceflow/idgen"
 	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/engine"
+	"github.com/onceflow/onceflow/internal/format/partition"
 	"github.com/onceflow/onceflow/internal/store"
 	"github.com/onceflow/onceflow/internal/testing/sim/loop"
 	"github.com/onceflow/onceflow/internal/testing/sim/natsmodel"
@@ -30,6 +31,9 @@ type machine struct {
 	// Until these times no worker starts, the store refuses it, and it has no Snowflake IDs.
 	downUntil, refusedUntil, noIDsUntil time.Duration
 	repeats                             loop.Spell // of its requests to the store
+
+	layout         partition.Layout // of its next worker
+	exiled, banned bool             // it starts no more workers, and the store refuses it for good
 }
 
 // duplex is the links to a server and back.
@@ -47,20 +51,28 @@ type worker struct {
 	conn        *natsmodel.Conn
 	engine      *engine.Engine
 	codeVersion int
+	layout      partition.Layout   // that it wants
 	hanging     int                // handlers that ignore their timeouts
 	cancel      context.CancelFunc // of Run
 	signals     int                // goroutines that are about to call cancel
 }
 
 func (w *world) startWorkers() {
-	for i := range w.workers {
-		m := &machine{name: string(rune('A' + i)), nats: newDuplex(w.natsLatency), store: newDuplex(w.storeLatency)}
-		w.machines = append(w.machines, m)
-		w.start(m)
+	for range w.workers {
+		w.addMachine()
 	}
 }
 
+func (w *world) addMachine() {
+	m := &machine{name: string(rune('A' + len(w.machines))), nats: newDuplex(w.natsLatency), store: newDuplex(w.storeLatency), layout: w.layout}
+	w.machines = append(w.machines, m)
+	w.start(m)
+}
+
 func (w *world) start(m *machine) {
+	if m.exiled {
+		return
+	}
 	if wait := m.downUntil - w.Now(); wait > 0 {
 		w.After(wait, func() { w.start(m) })
 		return
@@ -89,7 +101,7 @@ func (w *world) start(m *machine) {
 	p.engine = engine.New(ports, settings)
 	ctx, cancel := context.WithCancel(context.Background())
 	p.cancel = cancel
-	w.note("%s starts, with version %d and ordered %v", p.process.Name, cfg.Version, cfg.Ordered)
+	w.note("%s starts, with version %d, ordered %v and the partitions %+v", p.process.Name, cfg.Version, cfg.Ordered, p.layout)
 	p.process.Go(func() {
 		err := p.engine.Run(ctx)
 		p.process.Check()
@@ -111,6 +123,13 @@ func (p *worker) config() consumer.Config {
 	}
 	if p.filtered {
 		cfg.Subjects = sourceSubjects
+	}
+	if p.routed {
+		cfg.Subjects = []string{"in.*.*"}
+	}
+	if cfg.Ordered {
+		p.layout = p.machine.layout
+		cfg.Partitions, cfg.PartitionToken = p.layout.Count, p.layout.Token
 	}
 	if p.Tracing() {
 		cfg.Logger = slog.New(slog.NewTextHandler(logWriter{p}, &slog.HandlerOptions{ReplaceAttr: withoutNoise}))

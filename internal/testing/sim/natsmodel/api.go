@@ -128,7 +128,7 @@ func (c *Conn) Delete(ctx context.Context, stream string, seq uint64) error {
 
 // Consumer implements broker.Broker.
 func (c *Conn) Consumer(ctx context.Context, stream, name string) (*jetstream.ConsumerInfo, error) {
-	return onDurable(ctx, c, "Consumer", stream, name, func(d *Durable) (*jetstream.ConsumerInfo, error) { return d.info(), nil })
+	return onDurable(ctx, c, "Consumer", stream, name, func(d *Durable) (*jetstream.ConsumerInfo, error) { return d.Info(), nil })
 }
 
 // ConsumerNames implements broker.Broker.
@@ -148,7 +148,7 @@ func (c *Conn) CreateConsumer(ctx context.Context, stream string, cfg jetstream.
 		if _, err := c.done(err, "creates durable %s from sequence %d", cfg.Durable, cfg.OptStartSeq); err != nil {
 			return nil, err
 		}
-		return d.info(), nil
+		return d.Info(), nil
 	})
 }
 
@@ -162,7 +162,7 @@ func (c *Conn) UpdateConsumer(ctx context.Context, stream string, cfg jetstream.
 		if _, err := c.done(d.Update(cfg), "updates durable %s", cfg.Durable); err != nil {
 			return nil, err
 		}
-		return d.info(), nil
+		return d.Info(), nil
 	})
 }
 

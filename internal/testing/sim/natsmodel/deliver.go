@@ -118,7 +118,7 @@ func (d *Durable) deliver(to *puller, m *Message) {
 	}
 	server.deliveries = append(server.deliveries, delivery{d.stream.Config.Name, d.config.Name, m, d.deliveries})
 	if server.Watcher != nil {
-		server.Watcher.Delivered(d.stream, m)
+		server.Watcher.Delivered(d.stream, d, m)
 	}
 	if onItsWay := to.send(sent); server.loop.Tracing() {
 		server.loop.Tracef("nats", "delivers %s (%s %d, delivery %d) to %s%s",
@@ -240,6 +240,6 @@ func (s *Server) answer(a broker.Answer, sent time.Duration) {
 func (d *Durable) ack(seq uint64, meant *Message, sent time.Duration) {
 	d.settle(seq)
 	if m, w := d.stream.Get(seq), d.stream.server.Watcher; m != nil && w != nil {
-		w.Acked(d.stream, m, meant, sent)
+		w.Acked(d.stream, d, m, meant, sent)
 	}
 }

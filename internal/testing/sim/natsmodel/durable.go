@@ -60,6 +60,9 @@ func (s *Stream) Durable(name string) *Durable {
 	return nil
 }
 
+// Durables returns all, the oldest first. The slice must not be kept.
+func (s *Stream) Durables() []*Durable { return s.durables }
+
 // complete checks a configuration against the stream's limits, and gives it the defaults.
 func (s *Stream) complete(cfg jetstream.ConsumerConfig) (jetstream.ConsumerConfig, error) {
 	limit := s.Config.ConsumerLimits.MaxAckPending
@@ -180,7 +183,8 @@ func (d *Durable) Floor() uint64 { return d.floor }
 // Unsettled returns how many messages are unacked or have yet to be delivered.
 func (d *Durable) Unsettled() int { return len(d.unacked) + int(d.backlog) }
 
-func (d *Durable) info() *jetstream.ConsumerInfo {
+// Info is what the server says of it.
+func (d *Durable) Info() *jetstream.ConsumerInfo {
 	server := d.stream.server
 	info := &jetstream.ConsumerInfo{
 		Stream: d.stream.Config.Name, Name: d.config.Name, Created: d.created, Config: d.config, TimeStamp: server.now(),

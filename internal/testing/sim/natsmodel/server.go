@@ -43,10 +43,10 @@ type Watcher interface {
 	// Dropped is given a message that is not stored, although those after it on its connection may be.
 	// Its sender is not told.
 	Dropped(m *Message)
-	Delivered(s *Stream, m *Message)
+	Delivered(s *Stream, d *Durable, m *Message)
 	// Acked is given a message that an ack has settled, the one whose delivery the ack was for,
 	// and when the ack was sent.
-	Acked(s *Stream, m, meant *Message, sent time.Duration)
+	Acked(s *Stream, d *Durable, m, meant *Message, sent time.Duration)
 	// Name names a message in the trace.
 	Name(m *Message) string
 }
