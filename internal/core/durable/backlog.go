@@ -3,10 +3,12 @@ package durable
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/onceflow/onceflow/internal/core/broker"
+	"github.com/onceflow/onceflow/internal/format/subject"
 )
 
 // Stalled reports whether MaxAckPending is what holds back a consumer's backlog.
@@ -14,32 +16,39 @@ func Stalled(info *jetstream.ConsumerInfo) bool {
 	return info.NumPending > 0 && info.Config.MaxAckPending > 0 && info.NumAckPending >= info.Config.MaxAckPending
 }
 
-// maxRecounted is the most filters of a share that Recount asks about one by one.
-const maxRecounted = 8
-
 // Recount corrects an info that says nothing is pending although the stream has a message
 // for the consumer, up to the sequence last. The server says so for a moment after it has
 // created a consumer or moved its leader, and that must not pass for having caught up.
 func Recount(ctx context.Context, r broker.Reader, info *jetstream.ConsumerInfo, last uint64) (corrected bool, err error) {
-	if _, share := AsShare(info); share && len(Filter(info.Config)) > maxRecounted && info.NumPending == 0 && info.Delivered.Stream < last {
-		info.NumPending = 1 // its next pull takes it to the stream's end
-		return true, nil
-	}
-	return RecountAll(ctx, r, info, last)
+	return new(Line).Recount(ctx, r, info, last)
 }
 
-// RecountAll is Recount, however many filters it must ask about.
-func RecountAll(ctx context.Context, r broker.Reader, info *jetstream.ConsumerInfo, last uint64) (corrected bool, err error) {
+// Recount does not ask about what the line knows a share's partitions to have passed. A share can
+// have hundreds of filters, and its own position does not move for the messages of others.
+func (l *Line) Recount(ctx context.Context, r broker.Reader, info *jetstream.ConsumerInfo, last uint64) (corrected bool, err error) {
 	if info.NumPending > 0 || info.Delivered.Stream >= last {
 		return false, nil
 	}
-	for _, filter := range Filter(info.Config) {
-		next, err := r.Next(ctx, info.Stream, info.Delivered.Stream+1, filter)
-		if err != nil {
-			return false, fmt.Errorf("look for an undelivered message: %w", err)
+	after, filters := info.Delivered.Stream, Filter(info.Config)
+	ask := filters
+	if share, ok := AsShare(info); ok {
+		if after = max(after, l.floorOf(share.Set)); less(last, after) < uint64(len(filters)) {
+			ask = []string{">"} // message by message
 		}
-		if next != nil && next.Sequence <= last {
-			info.NumPending++
+	}
+	for _, filter := range ask {
+		for from := after + 1; from <= last; {
+			next, err := r.Next(ctx, info.Stream, from, filter)
+			if err != nil {
+				return false, fmt.Errorf("look for an undelivered message: %w", err)
+			}
+			if next == nil || next.Sequence > last {
+				break
+			}
+			if from = next.Sequence + 1; slices.ContainsFunc(filters, func(f string) bool { return subject.Matches(f, next.Subject) }) {
+				info.NumPending++
+				break
+			}
 		}
 	}
 	return info.NumPending > 0, nil

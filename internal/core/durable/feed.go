@@ -80,10 +80,13 @@ func (f *Feed) changed(how string) error {
 
 // Look asks the server about the feed, and fails with ErrChanged unless its answers can be
 // believed. With a track, the view is one that Track.Observe can take.
-func (f *Feed) Look(ctx context.Context, t *Track) (v View, err error) {
+func (f *Feed) Look(ctx context.Context, t *Track) (View, error) { return f.look(ctx, t) }
+
+// look is also given other positions that the stream has reached.
+func (f *Feed) look(ctx context.Context, t *Track, others ...Position) (v View, err error) {
 	f.mu.Lock()
 	before, paused := f.stream, f.paused
-	reached := []Position{tip(before), f.tip, paused}
+	reached := append([]Position{tip(before), f.tip, paused}, others...)
 	f.mu.Unlock()
 	v.Before = before
 	if v.Durable, err = f.broker.Consumer(ctx, f.Stream, f.Name); err == nil {
@@ -107,7 +110,7 @@ func (f *Feed) Look(ctx context.Context, t *Track) (v View, err error) {
 
 	if t != nil {
 		reached = append(reached, t.tip())
-		if v.Uncounted, err = Recount(ctx, f.broker, v.Durable, before.State.LastSeq); err != nil {
+		if v.Uncounted, err = t.Recount(ctx, f.broker, v.Durable, before.State.LastSeq); err != nil {
 			return v, err
 		}
 	}

@@ -1,8 +1,6 @@
 package durable
 
 import (
-	"context"
-	"maps"
 	"math"
 	"slices"
 
@@ -61,82 +59,6 @@ func (l *Line) endEra(stream *jetstream.StreamInfo) {
 	for i := range l.Parts {
 		l.Parts[i].Floor, l.Parts[i].Reached = 0, min(l.Parts[i].Reached, stream.State.LastSeq)
 	}
-}
-
-// ObserveShares adds to a track all the shares that the feed has, and returns how many more messages have been lost.
-func (f *Feed) ObserveShares(ctx context.Context, t *Track) (lost uint64, err error) {
-	if !IsAnchor(f.Latest()) {
-		t.Shares = nil
-		return 0, nil
-	}
-	shares, err := Shares(ctx, f.broker, f.Latest())
-	if err != nil {
-		return 0, err
-	}
-	v, err := f.Look(ctx, t)
-	if err != nil {
-		return 0, err
-	}
-	return t.ObserveShares(v, shares), nil
-}
-
-// ObserveShares is that of a Feed, for shares as they were before their anchor's view was taken.
-func (t *Track) ObserveShares(anchor View, shares []Share) (lost uint64) {
-	maps.DeleteFunc(t.Shares, func(name string, _ *Reading) bool {
-		return !slices.ContainsFunc(shares, func(s Share) bool { return s.Name == name })
-	})
-	for i, s := range shares {
-		if !t.known() || !s.Believed(anchor.Durable, &t.Line) || ahead(s.ConsumerInfo, anchor.Stream) {
-			continue
-		}
-		v := View{Before: anchor.Before, Durable: s.ConsumerInfo, Stream: anchor.Stream, Uncounted: s.NumPending == 0}
-		latest := !slices.ContainsFunc(shares[i+1:], func(next Share) bool { return next.Set.Overlaps(s.Set) })
-		lost += t.observeShare(v, s.Set, Sighting{First: true}, latest)
-	}
-	return lost
-}
-
-// ObserveShare adds a feed that is a share to a track, and returns how many more messages have been lost.
-func (f *Feed) ObserveShare(ctx context.Context, t *Track, s Sighting) (lost uint64, err error) {
-	share, _ := AsShare(f.Opened)
-	if share.era < t.Era || !t.known() {
-		return 0, f.changed("has been rewound")
-	}
-	v, err := f.Look(ctx, t)
-	if err != nil {
-		return 0, err
-	}
-	return t.observeShare(v, share.Set, s, true), nil
-}
-
-func (t *Track) observeShare(v View, set partition.Set, s Sighting, countLost bool) (lost uint64) {
-	info := v.Durable
-	alone := Track{Line: Line{Durable: info.Created, Last: t.Shares[info.Name]}}
-	if start := firstSequence(info); alone.Last == nil && t.Last != nil { // what was removed earlier has been counted
-		alone.Last = &Reading{Head: t.Last.Head, Floor: start - 1, Reached: max(start-1, t.Last.gone()), Removed: t.Last.Removed}
-	}
-	now, lost := alone.read(v, s)
-	if t.Shares == nil {
-		t.Shares = map[string]*Reading{}
-	}
-	t.Shares[info.Name] = &now
-
-	floor := now.Floor
-	if now.Pending+now.Unacked == 0 && !v.Uncounted { // the stream's last messages may be other partitions'
-		floor = max(floor, v.Before.State.LastSeq)
-	}
-	t.addPart(Part{Set: set, Floor: floor, Reached: info.Delivered.Stream, Ranges: t.acked(floor, s.Above)}, now.Tip)
-	t.Through = info.TimeStamp
-	t.advance(v.Stream, t.floorOf(set.Layout.All()))
-
-	if !countLost {
-		return 0
-	}
-	if n := uint64(set.Layout.Count); set.Layout.Token == 0 { // every share reads all messages
-		lost = (lost*uint64(set.Len()) + n - 1) / n
-	}
-	t.Lost.add(lost, info)
-	return lost
 }
 
 // addPart joins what a share has acked to what its partitions had settled.

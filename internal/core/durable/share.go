@@ -26,6 +26,7 @@ const (
 	anchorKey     = "onceflow.anchor"
 	partitionsKey = "onceflow.partitions"
 	eraKey        = "onceflow.era"
+	startKey      = "onceflow.start"
 )
 
 // IsAnchor reports whether a durable consumer, which may be nil, stands for shares.
@@ -49,9 +50,18 @@ func (f *Feed) SetAnchor(ctx context.Context, on bool) error {
 	return err
 }
 
+// Movable reports whether a durable consumer's start lets it follow shares.
+func Movable(info *jetstream.ConsumerInfo) bool {
+	policy := info.Config.DeliverPolicy
+	return policy == jetstream.DeliverAllPolicy || policy == jetstream.DeliverByStartSequencePolicy || policy == jetstream.DeliverByStartTimePolicy
+}
+
+// MakeMovable has the next Plan put a durable consumer that is Movable in the place of one that is not.
+func (t *Track) MakeMovable() { t.rewind(t.floor() + 1) }
+
 // Follow moves an anchor to the floor of its line.
 func (f *Feed) Follow(ctx context.Context, l *Line) error {
-	if info := f.Latest(); floor(info) == l.floor() && info.NumAckPending == 0 {
+	if info := f.Latest(); info.NumAckPending == 0 && (floor(info) == l.floor() || floor(info) < l.floor() && info.NumPending == 0) {
 		return nil
 	}
 	err := f.broker.ResetConsumer(ctx, f.Stream, f.Name, l.floor()+1)
@@ -104,10 +114,12 @@ func Shares(ctx context.Context, b broker.Broker, anchor *jetstream.ConsumerInfo
 	return shares, nil
 }
 
-// Believed reports whether a share's acks still say what is settled in a line.
+// Believed reports whether a share's acks still say what is settled in a line. They do not if
+// somebody has edited it, or made it again with another start.
 func (s Share) Believed(anchor *jetstream.ConsumerInfo, l *Line) bool {
 	spec := Spec{Subjects: s.Set.Narrow(Filter(anchor.Config))}
-	return s.era >= l.Era && len(spec.faults(s.Config)) == 0
+	began := Movable(s.ConsumerInfo) && s.Config.OptStartTime == nil && s.Config.Metadata[startKey] == strconv.FormatUint(max(s.Config.OptStartSeq, 1), 10)
+	return s.era >= l.Era && began && len(spec.faults(s.Config)) == 0
 }
 
 // OpenShare creates an anchor's share, which begins where the slowest of its partitions is.
@@ -119,9 +131,12 @@ func (f *Feed) OpenShare(ctx context.Context, serial uint64, set partition.Set, 
 	f.mu.Unlock()
 	cfg.Name, cfg.Durable, cfg.PauseUntil = spec.Name, spec.Name, nil
 	cfg.AckWait, cfg.BackOff, cfg.InactiveThreshold = spec.AckWait, nil, 0
-	cfg.Metadata = map[string]string{ownerKey: spec.Owner, partitionsKey: set.String(), eraKey: strconv.FormatInt(l.Era, 10)}
+	start := l.floorOf(set) + 1
+	cfg.Metadata = map[string]string{
+		ownerKey: spec.Owner, partitionsKey: set.String(), eraKey: strconv.FormatInt(l.Era, 10), startKey: strconv.FormatUint(start, 10),
+	}
 	setFilter(&cfg, spec.Subjects)
-	startAt(&cfg, l.floorOf(set)+1)
+	startAt(&cfg, start)
 
 	info, err := spec.Find(ctx, f.broker) // an earlier try may have made it
 	if info == nil && err == nil {
@@ -130,13 +145,16 @@ func (f *Feed) OpenShare(ctx context.Context, serial uint64, set partition.Set, 
 	if err != nil {
 		return nil, fmt.Errorf("set up durable consumer %s on stream %s: %w", spec.Name, spec.Stream, err)
 	}
+	if share, ok := AsShare(info); !ok || !share.Believed(f.Latest(), l) {
+		return nil, f.changed("has changed while a share was made")
+	}
 	return &Feed{Spec: spec, Opened: info, broker: f.broker, stream: stream, durable: info, tip: tip(stream)}, nil
 }
 
 // maxEnded is how many shares that have ended are kept for their successors to catch up with.
 const maxEnded = 16
 
-// Spent returns the ended shares that are of no more use. One is kept until live shares have read as far, since
+// Spent returns the ended shares that are of no more use. One is kept until its successors have read as far, since
 // it says which messages were acked if the store goes back in time.
 func Spent(shares []Share, anchor *jetstream.ConsumerInfo, l *Line, live func(Share) bool) (spent []Share, kept int) {
 	for _, s := range slices.Backward(shares) {
@@ -144,6 +162,9 @@ func Spent(shares []Share, anchor *jetstream.ConsumerInfo, l *Line, live func(Sh
 			continue
 		}
 		var caughtUp []partition.Set
+		if !IsAnchor(anchor) && Delivered(anchor, s.Delivered.Stream) {
+			caughtUp = append(caughtUp, s.Set)
+		}
 		for _, next := range shares {
 			if live(next) && Delivered(next.ConsumerInfo, s.Delivered.Stream) {
 				caughtUp = append(caughtUp, next.Set)

@@ -22,6 +22,8 @@ type Track struct {
 	// nothing that it says is believed.
 	Rewind uint64 `json:"rewind,omitempty"`
 	Lost   Lost   `json:"lost,omitzero"`
+	// Partitioned says that the durable consumer has been an anchor, and so may have shares.
+	Partitioned bool `json:"partitioned,omitempty"`
 }
 
 // maxEarlier is how many deleted streams a Track remembers.
@@ -187,6 +189,9 @@ func (t *Track) Overacked(v View, s Sighting) bool {
 // messages have been lost.
 func (t *Track) Observe(v View, s Sighting) (lost uint64) {
 	info := v.Durable
+	if t.Partitioned = t.Partitioned || IsAnchor(info); !IsAnchor(info) {
+		t.Shares = nil
+	}
 	if IsAnchor(info) && t.known() { // a reset may reach it at any time, so it says nothing
 		t.advance(v.Stream, t.floor())
 		t.Durable, t.Through = info.Created, info.TimeStamp

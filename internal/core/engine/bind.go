@@ -56,6 +56,10 @@ func (b *binder) remember(ended *binding, marks *rollback.Writer) {
 	if mark := marks.Mark(); len(mark.Counts) > 0 {
 		b.lastMark = &mark
 	}
+	b.rememberGone(ended)
+}
+
+func (b *binder) rememberGone(ended *binding) {
 	anchors := ended.progress.anchors
 	b.sourceGone, b.inboxGone = cmp.Or(ended.source.Gone(), anchors[scheduler.Source].Gone()), cmp.Or(ended.inbox.Gone(), anchors[scheduler.Inbox].Gone())
 }
@@ -83,6 +87,7 @@ func (b *binder) bind(ctx context.Context) (*binding, error) {
 	}
 	if err == nil {
 		err = made.progress.takeStock(ctx)
+		b.rememberGone(made)
 	}
 
 	switch api, ok := errors.AsType[*jetstream.APIError](err); {

@@ -21,6 +21,7 @@ import (
 	"github.com/onceflow/onceflow/internal/core/scheduler"
 	"github.com/onceflow/onceflow/internal/format/message"
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
+	"github.com/onceflow/onceflow/internal/format/partition"
 	"github.com/onceflow/onceflow/internal/format/subject"
 	"github.com/onceflow/onceflow/internal/untrusted"
 )
@@ -237,15 +238,16 @@ func (in *intake) place(a *arrival) {
 	if a.Skip != "" || a.Retry > 0 {
 		return
 	}
+	var l partition.Layout
 	if share := in.progress.share; share != nil {
 		set := share.of(in.feed)
-		a.foreign = !set.Takes(a.meta.Subject, a.Group)
-		if l := set.Layout; l.Token > 0 && a.Group != "" && l.InSubject(a.meta.Subject) != l.OfKey(a.Group) {
-			in.cfg.Misplace(&a.Job, l.InSubject(a.meta.Subject), l.OfKey(a.Group))
-		}
+		l, a.foreign = set.Layout, !set.Takes(a.meta.Subject, a.Group)
 	}
-	if a.foreign || in.progress.settledInPart(in.feed, a) {
+	switch {
+	case a.foreign, in.progress.settledInPart(in.feed, a):
 		a.Skip = handling.Skipped
+	case l.Token > 0 && a.Group != "" && l.InSubject(a.meta.Subject) != l.OfKey(a.Group):
+		in.cfg.Misplace(&a.Job, l.InSubject(a.meta.Subject), l.OfKey(a.Group))
 	}
 }
 

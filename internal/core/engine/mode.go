@@ -50,8 +50,8 @@ func (unordered) sweepOutbox(ctx context.Context, r *relay.Relay) error { return
 func (unordered) renewEvery(cfg *Config) time.Duration                  { return cfg.Lease / 4 }
 func (unordered) needsEveryKey() bool                                   { return false }
 
-func (unordered) takeOver(ctx context.Context, e *env, b *binding, _ ownership.Ownership) error {
-	return b.closeShares(ctx, e)
+func (unordered) takeOver(ctx context.Context, _ *env, b *binding, _ ownership.Ownership) error {
+	return b.closeShares(ctx)
 }
 
 type ordered struct{ keyed bool }
@@ -64,7 +64,7 @@ func (o ordered) needsEveryKey() bool                              { return o.ke
 
 // takeOver rewinds to the first message that is not acked.
 func (ordered) takeOver(ctx context.Context, e *env, b *binding, _ ownership.Ownership) error {
-	if err := b.closeShares(ctx, e); err != nil {
+	if err := b.closeShares(ctx); err != nil {
 		return err
 	}
 	err := e.Broker.ResetConsumer(ctx, b.source.Stream, b.source.Name, 0)
@@ -72,7 +72,7 @@ func (ordered) takeOver(ctx context.Context, e *env, b *binding, _ ownership.Own
 	case errors.Is(err, errors.ErrUnsupported):
 		return errOldServer(e)
 	case err == nil:
-		return b.progress.update(ctx, durable.Sighting{}, true, nil) // the server counts deliveries from zero again
+		return b.progress.update(ctx, durable.Sighting{}, true, noShares) // the server counts deliveries from zero again
 	}
 	if _, changed := b.source.Look(ctx, nil); errors.Is(changed, durable.ErrChanged) {
 		return changed

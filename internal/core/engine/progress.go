@@ -58,7 +58,7 @@ func (p *progress) checkLapse() error {
 
 // report adds to the settled range, and records that a worker is running. One that cannot ack
 // does not count as running.
-func (p *progress) report(ctx context.Context, from *pipeline, always bool) error {
+func (p *progress) report(ctx context.Context, from *pipeline, always bool) (err error) {
 	var (
 		source, inbox durable.Sighting
 		canAck        bool
@@ -74,9 +74,13 @@ func (p *progress) report(ctx context.Context, from *pipeline, always bool) erro
 		return err
 	}
 	if p.share != nil {
-		return p.update(ctx, source, true, func(stored *registry.Progress) (uint64, error) {
-			return p.share.observe(ctx, stored, [2]durable.Sighting{source, inbox})
-		})
+		var shares [2]durable.Census
+		for feed, sighting := range []durable.Sighting{source, inbox} {
+			if shares[feed], err = p.share.feeds[feed].OwnCensus(ctx, p.latest.Load().Tracks()[feed], sighting); err != nil {
+				return err
+			}
+		}
+		return p.update(ctx, source, true, shares)
 	}
 	source.FirstUnacked = func() (seq uint64) {
 		from.do(func(s *scheduler.Scheduler, _ time.Time) { seq = s.FirstUnacked() })
@@ -84,31 +88,26 @@ func (p *progress) report(ctx context.Context, from *pipeline, always bool) erro
 	}
 	floor := p.anchors[scheduler.Source].Latest().AckFloor.Stream
 	removed := slices.ContainsFunc(source.Postponed, func(seq uint64) bool { return seq <= floor })
-	return p.update(ctx, source, always || removed || source.Above != nil, nil)
+	return p.update(ctx, source, always || removed || source.Above != nil, noShares)
 }
 
 // takeStock is the report of a worker that is not running yet. It takes in all shares.
-func (p *progress) takeStock(ctx context.Context) error {
-	return p.update(ctx, durable.Sighting{First: true}, true, func(stored *registry.Progress) (lost uint64, err error) {
-		if stored.Rewind == p.anchors[scheduler.Source].Rewound && stored.Inbox.Rewind == p.anchors[scheduler.Inbox].Rewound {
-			stored.Rewind, stored.Inbox.Rewind = 0, 0
+func (p *progress) takeStock(ctx context.Context) (err error) {
+	var shares [2]durable.Census
+	for feed, anchor := range p.anchors {
+		if shares[feed], err = anchor.Census(ctx); err != nil {
+			return err
 		}
-		for feed, track := range stored.Tracks() {
-			n, err := p.anchors[feed].ObserveShares(ctx, track)
-			if err != nil {
-				return 0, err
-			}
-			if scheduler.Feed(feed) == scheduler.Source {
-				lost = n
-			}
-		}
-		return lost, nil
-	})
+	}
+	return p.update(ctx, durable.Sighting{First: true}, true, shares)
 }
 
-// update observes both durable consumers, after whatever first does, which counts lost messages. Unless
-// always, it leaves that to another worker that has just done so.
-func (p *progress) update(ctx context.Context, sighting durable.Sighting, always bool, first func(*registry.Progress) (uint64, error)) (err error) {
+// noShares is what a worker that reads the whole consumer has to report of them.
+var noShares [2]durable.Census
+
+// update observes both durable consumers, and some of their shares. Unless always, it leaves that
+// to another worker that has just done so.
+func (p *progress) update(ctx context.Context, sighting durable.Sighting, always bool, shares [2]durable.Census) (err error) {
 	var lost uint64
 	next := &recorded{at: p.Host.Now()}
 	next.Progress, err = p.registry.UpdateProgress(ctx, func(stored *registry.Progress, now time.Time) (err error) {
@@ -116,14 +115,15 @@ func (p *progress) update(ctx context.Context, sighting durable.Sighting, always
 		if dropped := stored.DropOtherIndex(p.cfg.Index); !dropped && !always && now.Sub(stored.Seen) < 500*time.Millisecond && stored.Rewind+stored.Inbox.Rewind == 0 {
 			return registry.ErrKeep
 		}
-		if first != nil {
-			if lost, err = first(stored); err != nil {
-				return err
-			}
+		if sighting.First && stored.Rewind == p.anchors[scheduler.Source].Rewound && stored.Inbox.Rewind == p.anchors[scheduler.Inbox].Rewound {
+			stored.Rewind, stored.Inbox.Rewind = 0, 0
 		}
-		var views [2]durable.View
+		var (
+			views   [2]durable.View
+			removed [2]uint64
+		)
 		for feed, track := range stored.Tracks() {
-			if views[feed], err = p.anchors[feed].Look(ctx, track); err != nil {
+			if views[feed], removed[feed], err = p.anchors[feed].LookAfter(ctx, track, shares[feed]); err != nil {
 				return err
 			}
 			if !sighting.First && durable.IsAnchor(views[feed].Durable) != (p.share != nil) {
@@ -135,7 +135,7 @@ func (p *progress) update(ctx context.Context, sighting durable.Sighting, always
 			return nil
 		}
 		more, err := p.registry.Observe(stored, now, registry.Report{Source: views[scheduler.Source], Inbox: views[scheduler.Inbox], Sighting: sighting, Retention: p.retention})
-		if lost += more; err == nil {
+		if lost = removed[scheduler.Source] + more; err == nil {
 			next.counted = stored.Last.Floor
 		}
 		return err

@@ -187,11 +187,11 @@ func (s *session) startSteps() {
 		return errors.Join(s.watcher.trimInbox(ctx), s.acker.trimAnswers(ctx, b))
 	})
 	s.every(open, s.intake, time.Minute, "forget unused rates", gates.pruneRates)
-	if share := b.progress.share; share != nil {
-		s.every(open, s.intake, time.Second, "delete spent durable consumers", share.deleteSpent)
-		if share.leads() {
-			s.every(open, s.intake, time.Second, "move the durable consumer", share.moveAnchors)
-		}
+	if b.progress.latest.Load().Partitioned {
+		s.every(open, s.intake, time.Second, "delete spent durable consumers", (&tidier{progress: b.progress}).deleteSpent)
+	}
+	if share := b.progress.share; share != nil && share.leads() {
+		s.every(open, s.intake, time.Second, "move the durable consumer", share.moveAnchors)
 	}
 	if tidier, ok := s.Store.(store.Tidier); ok {
 		s.every(open, s.intake, time.Second, "delete expired tokens", func(ctx context.Context) error {

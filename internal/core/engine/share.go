@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -24,8 +26,6 @@ type share struct {
 	progress *progress
 	set      partition.Set
 	feeds    [2]*durable.Feed
-
-	tidy bool // no share that has ended is left
 }
 
 // of returns the partitions as a feed's messages are sorted into them.
@@ -53,10 +53,10 @@ func (s *share) sends() func(key string) bool {
 // openShare has a binding read some partitions, from where their last owners were.
 func (b *binding) openShare(ctx context.Context, e *env, set partition.Set) error {
 	p := b.progress
-	if err := checkAnchor(ctx, e, p.anchors[scheduler.Source]); err != nil {
-		return err
+	err := p.checkAnchors(ctx)
+	if err == nil && !p.anchored() {
+		err = p.takeStock(ctx) // with what an owner of the whole has acked
 	}
-	err := p.takeStock(ctx) // with what an owner of the whole has acked
 	for _, anchor := range p.anchors {
 		if err == nil {
 			err = anchor.SetAnchor(ctx, true)
@@ -77,27 +77,40 @@ func (b *binding) openShare(ctx context.Context, e *env, set partition.Set) erro
 	return err
 }
 
-// checkAnchor refuses a stream or a durable consumer that cannot have shares.
-func checkAnchor(ctx context.Context, e *env, anchor *durable.Feed) error {
-	v, err := anchor.Look(ctx, nil)
-	if err != nil {
-		return err
-	}
-	movable := []jetstream.DeliverPolicy{jetstream.DeliverAllPolicy, jetstream.DeliverByStartSequencePolicy, jetstream.DeliverByStartTimePolicy}
-	switch policy := v.Durable.Config.DeliverPolicy; {
-	case e.Broker.Server().Version.Before(2, 14):
-		return errOldServer(e)
-	case v.Stream.Config.Retention == jetstream.WorkQueuePolicy:
-		return fault.Refusef(fault.ErrConfig, "stream %s is a work queue, which allows one durable consumer for a subject; "+
-			"Config.Partitions needs limits or interest retention", anchor.Stream)
-	case !slices.Contains(movable, policy):
-		return fault.Refusef(fault.ErrConfig, "durable consumer %s has deliver policy %v, with which it cannot follow Config.Partitions", anchor.Name, policy)
+// checkAnchors refuses a stream or a durable consumer that cannot have shares, unless it can have that
+// one replaced.
+func (p *progress) checkAnchors(ctx context.Context) error {
+	for feed, anchor := range p.anchors {
+		v, err := anchor.Look(ctx, nil)
+		if err != nil {
+			return err
+		}
+		switch policy := v.Durable.Config.DeliverPolicy; {
+		case p.Broker.Server().Version.Before(2, 14):
+			return errOldServer(p.env)
+		case v.Stream.Config.Retention == jetstream.WorkQueuePolicy:
+			return fault.Refusef(fault.ErrConfig, "stream %s is a work queue, which allows one durable consumer for a subject; "+
+				"Config.Partitions needs limits or interest retention", anchor.Stream)
+		case durable.Movable(v.Durable):
+			continue
+		case policy == jetstream.DeliverLastPerSubjectPolicy, v.Stream.Config.Retention != jetstream.LimitsPolicy:
+			return fault.Refusef(fault.ErrConfig, "durable consumer %s has deliver policy %v, with which it cannot follow Config.Partitions", anchor.Name, policy)
+		}
+		_, err = p.registry.UpdateProgress(ctx, func(stored *registry.Progress, _ time.Time) error {
+			stored.Tracks()[feed].MakeMovable()
+			return nil
+		})
+		return cmp.Or(err, fmt.Errorf("%w: durable consumer %s is made again, with a start that can follow Config.Partitions", errRestart, anchor.Name))
 	}
 	return nil
 }
 
+func (p *progress) anchored() bool {
+	return durable.IsAnchor(p.anchors[scheduler.Source].Latest()) && durable.IsAnchor(p.anchors[scheduler.Inbox].Latest())
+}
+
 // closeShares has a binding read the whole consumer, if that has been partitioned.
-func (b *binding) closeShares(ctx context.Context, e *env) error {
+func (b *binding) closeShares(ctx context.Context) error {
 	p := b.progress
 	if !durable.IsAnchor(b.source.Latest()) && !durable.IsAnchor(b.inbox.Latest()) {
 		return nil
@@ -110,63 +123,57 @@ func (b *binding) closeShares(ctx context.Context, e *env) error {
 		if !durable.IsAnchor(anchor.Latest()) {
 			continue
 		}
-		shares, err := durable.Shares(ctx, e.Broker, anchor.Latest())
-		if err == nil {
-			err = errors.Join(anchor.Follow(ctx, &track.Line), e.deleteShares(ctx, shares))
+		if err := anchor.Follow(ctx, &track.Line); err != nil {
+			return err
 		}
-		if err == nil {
-			err = anchor.SetAnchor(ctx, false)
-		}
-		if err != nil {
+		if err := anchor.SetAnchor(ctx, false); err != nil {
 			return err
 		}
 	}
 	return p.takeStock(ctx)
 }
 
-func (e *env) deleteShares(ctx context.Context, shares []durable.Share) error {
-	for _, s := range shares {
-		if err := e.Broker.DeleteConsumer(ctx, s.Stream, s.Name); err != nil {
-			return fmt.Errorf("delete durable consumer %s, whose partitions have moved: %w", s.Name, err)
-		}
-	}
-	return nil
+// tidyEvery is how often a share is looked for that a deposed worker has made late.
+const tidyEvery = 30 * time.Second
+
+// tidier deletes the shares that have ended, once their successors have caught up.
+type tidier struct {
+	*progress
+	tidyAt time.Time // when it last found none, or zero
 }
 
-// deleteSpent deletes the shares that have ended, once their successors have caught up.
-func (s *share) deleteSpent(ctx context.Context) error {
-	if s.tidy {
+func (t *tidier) deleteSpent(ctx context.Context) error {
+	if !t.tidyAt.IsZero() && (!t.share.leads() || t.Host.Now().Sub(t.tidyAt) < tidyEvery) {
 		return nil
 	}
 	left := 0
-	for feed, track := range s.progress.latest.Load().Tracks() {
-		anchor := s.progress.anchors[feed].Latest()
-		shares, err := durable.Shares(ctx, s.Broker, anchor)
+	for feed, track := range t.latest.Load().Tracks() {
+		if !track.Partitioned {
+			continue
+		}
+		anchor := t.anchors[feed].Latest()
+		shares, err := durable.Shares(ctx, t.Broker, anchor)
 		if err != nil {
 			return err
 		}
-		table, err := s.registry.Table(ctx) // which has a share before NATS does
-		if table == nil {
+		table, err := t.registry.Table(ctx) // which has a share before NATS does
+		if err != nil {
 			return err
 		}
 		spent, kept := durable.Spent(shares, anchor, &track.Line, func(share durable.Share) bool {
-			return slices.ContainsFunc(table.Seats, func(seat registry.Seat) bool { return durable.ShareName(anchor.Name, seat.Serial) == share.Name })
+			return table != nil && slices.ContainsFunc(table.Seats, func(seat registry.Seat) bool { return durable.ShareName(anchor.Name, seat.Serial) == share.Name })
 		})
-		if err := s.deleteShares(ctx, spent); err != nil {
-			return err
+		for _, s := range spent {
+			if err := t.Broker.DeleteConsumer(ctx, s.Stream, s.Name); err != nil {
+				return fmt.Errorf("delete durable consumer %s, whose partitions have moved: %w", s.Name, err)
+			}
 		}
 		left += kept
 	}
-	s.tidy = left == 0
-	return nil
-}
-
-// observe adds what the share has acked to the progress, and returns how many more messages have been lost.
-func (s *share) observe(ctx context.Context, stored *registry.Progress, sightings [2]durable.Sighting) (lost uint64, err error) {
-	if lost, err = s.feeds[scheduler.Source].ObserveShare(ctx, &stored.Track, sightings[scheduler.Source]); err == nil {
-		_, err = s.feeds[scheduler.Inbox].ObserveShare(ctx, &stored.Inbox, sightings[scheduler.Inbox])
+	if t.tidyAt = (time.Time{}); left == 0 {
+		t.tidyAt = t.Host.Now()
 	}
-	return lost, err
+	return nil
 }
 
 // moveAnchors has the anchors follow the slowest partition.
@@ -190,6 +197,7 @@ func (s *share) overall(ctx context.Context, last uint64) (*jetstream.ConsumerIn
 	}
 	var (
 		anchor = s.progress.anchors[scheduler.Source].Latest()
+		line   = &s.progress.latest.Load().Line
 		shares []durable.Share
 		sets   []partition.Set
 	)
@@ -201,10 +209,10 @@ func (s *share) overall(ctx context.Context, last uint64) (*jetstream.ConsumerIn
 		if info == nil {
 			return nil, err
 		}
-		if _, err := durable.Recount(ctx, s.Broker, info, last); err != nil {
+		if _, err := line.Recount(ctx, s.Broker, info, last); err != nil {
 			return nil, err
 		}
-		if share, ok := durable.AsShare(info); ok && share.Believed(anchor, &s.progress.latest.Load().Line) {
+		if share, ok := durable.AsShare(info); ok && share.Believed(anchor, line) {
 			shares, sets = append(shares, share), append(sets, share.Set)
 		}
 	}

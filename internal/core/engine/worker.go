@@ -134,13 +134,18 @@ func (w *worker) runAsOwner(ctx context.Context, mode mode, b *binding, owner ow
 		owner.Release(ctx, reserve)
 		err = w.restartIfMoving(ctx, b.scope.StoreID, err)
 	}()
+	began := w.Host.Now()
 	err = w.calls.retry(ctx, ctx, "take over", func(ctx context.Context) (err error) {
-		if b.scope, mine, err = owner.Acquire(ctx); mine && err == nil {
-			err = mode.takeOver(ctx, w.env, b, owner)
+		if b.scope, mine, err = owner.Acquire(ctx); !mine || err != nil {
+			return err
+		}
+		if err = mode.takeOver(ctx, w.env, b, owner); err != nil && !incurable(err) && w.Host.Now().Sub(began) > w.cfg.Lease {
+			return fmt.Errorf("%w: %w", errRestart, err) // each try renews the lease, which others could use
 		}
 		return err
 	})
 	if !mine || err != nil {
+		w.binder.rememberGone(b)
 		return false, err
 	}
 	if set := owner.Partitions(); set.Len() > 0 {

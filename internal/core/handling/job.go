@@ -155,7 +155,8 @@ func (r *Rules) IdentifyInbox(job *Job, meta Meta, kind ownmsg.Kind, l *ownmsg.L
 
 	// A message that can be read at last takes its own id, which has no token
 	// yet: its producer's duplicates may be dead letters too.
-	if l.Unread && job.Fingerprint != 0 {
+	// One that has got a key may even have been handled by that key's partition.
+	if l.Unread && (job.Fingerprint != 0 || job.Meta.Key != l.Key) {
 		return
 	}
 	job.Meta.ID = l.MessageID

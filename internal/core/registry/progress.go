@@ -76,12 +76,15 @@ func (p *Progress) Lapsed(now time.Time, source, inbox *jetstream.ConsumerInfo) 
 // awaits reports whether messages that may have been committed will come again: they are
 // unacked, or an ordered consumer has been rewound past them.
 func (p *Progress) awaits(source, inbox *jetstream.ConsumerInfo) bool {
-	if durable.IsAnchor(source) {
-		return source.NumAckPending > 0 || p.Unsettled() || p.Inbox.Unsettled()
+	if p.Unsettled() || p.Inbox.Unsettled() {
+		return true
 	}
 	delivered := p.Delivered
 	if p.Last != nil { // unless the stream has lost them
 		delivered = min(delivered, p.Last.Tip.Sequence, p.Last.Reached)
+	}
+	if durable.IsAnchor(source) { // whose deliveries are from before it was one
+		return source.NumAckPending > 0 || inbox != nil && inbox.NumAckPending > 0 || p.Floor().Sequence < delivered && source.NumPending > 0
 	}
 	return source.NumAckPending > 0 || inbox != nil && inbox.NumAckPending > 0 ||
 		source.Created.Equal(p.Durable) && source.Delivered.Stream < delivered && source.NumPending > 0

@@ -105,11 +105,13 @@ func planFeed(ctx context.Context, b broker.Broker, stream, name string, track *
 		seen := track.Durable.IsZero() || info.Created.Equal(track.Durable) || info.Created.Before(reached.Stored)
 		delivered, f.vetted = info.Delivered.Stream, seen && !slices.ContainsFunc(durable.Inspect(info.Config), func(f store.Finding) bool { return f.Unsafe })
 		if durable.IsAnchor(info) {
+			delivered, f.vetted = 0, false
+		}
+		if durable.IsAnchor(info) || track.Partitioned {
 			if f.shares, err = durable.Shares(ctx, b, info); err != nil {
 				return f, err
 			}
 			f.shares = slices.DeleteFunc(f.shares, func(s durable.Share) bool { return !s.Believed(info, &track.Line) })
-			delivered, f.vetted = 0, false
 			for _, s := range f.shares {
 				delivered = max(delivered, s.Delivered.Stream)
 			}
