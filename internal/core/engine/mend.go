@@ -24,6 +24,7 @@ type mender struct {
 	*env
 	health *health
 	binder *binder
+	seat   *seatKeeper
 
 	owner       ownership.Ownership // of the whole consumer, which workers of any release respect
 	watchdog    *watchdog           // of heal
@@ -48,6 +49,7 @@ func (m *mender) bind(ctx context.Context) (b *binding, err error) {
 		if !errors.Is(err, fault.ErrRolledBack) {
 			return b, err
 		}
+		m.seat.stop()
 		switch err := m.mend(ctx, b, b.survey.Loss()); {
 		case b.justEmptied(err):
 		case isAny(err, endsWorker...):

@@ -27,6 +27,7 @@ type session struct {
 	witness   *witness
 	mode      mode
 	owner     ownership.Ownership
+	seat      *seatKeeper
 	world     *world
 	health    *health
 	heartbeat *heartbeat
@@ -82,6 +83,7 @@ func (s *session) run(ctx context.Context) error {
 	upkeep, stopUpkeep := context.WithCancel(s.life.work)
 	defer stopUpkeep()
 	s.startUpkeep(upkeep)
+	s.seat.stop()
 	s.life.fail(s.calls.retry(s.life.open, s.life.open, "count", s.witness.begin))
 	if j := s.binding.journal; j != nil { // the secrets go before the commits that rest on them
 		s.life.fail(s.calls.retry(s.life.open, s.life.open, "keep the journal", j.Keep))
@@ -101,6 +103,9 @@ func (s *session) run(ctx context.Context) error {
 		s.health.reset(errDraining)
 	}
 	drained := s.drain()
+	if errors.Is(context.Cause(s.life.open), errRebalance) {
+		s.seat.start(ctx, s.owner)
+	}
 	stopUpkeep()
 	s.upkeep.Join()
 	s.leave(!errors.Is(drained, errHandlerStuck))

@@ -22,6 +22,7 @@ type worker struct {
 	world     *world
 	heartbeat *heartbeat
 	binder    *binder
+	seat      *seatKeeper
 
 	bid     ownership.Bid // for partitions
 	deposed time.Time     // when it last was
@@ -37,7 +38,7 @@ func (w *worker) run(ctx context.Context, active func() error) error {
 		return err
 	}
 	defer ids.Close()
-	w.world, w.binder = &world{env: w.env, ids: ids}, &binder{env: w.env}
+	w.world, w.binder, w.seat = &world{env: w.env, ids: ids}, &binder{env: w.env}, &seatKeeper{env: w.env}
 	w.heartbeat = newHeartbeat(w.env, w.world, active)
 	defer w.heartbeat.start()()
 	w.bid.Worker = w.heartbeat.self.ID
@@ -53,6 +54,7 @@ func (w *worker) run(ctx context.Context, active func() error) error {
 		case errors.Is(err, errRebalance):
 			continue
 		}
+		w.seat.stop()
 		w.health.reset(errStarting)
 		w.cfg.Logger.Warn("dropped the messages in flight, which will be delivered again", "reason", err)
 		pause := 10 * time.Millisecond
@@ -83,7 +85,7 @@ func (w *worker) stepBack(ctx context.Context, err error) {
 }
 
 func (w *worker) leaveTable(ctx context.Context) {
-	if w.cfg.Partitions.Count > 0 {
+	if w.seat.stop(); w.cfg.Partitions.Count > 0 {
 		ctx, cancel := w.Host.Timeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
 		ownership.Leave(ctx, w.registry, w.bid.Worker)
@@ -95,7 +97,7 @@ func (w *worker) leaveTable(ctx context.Context) {
 func (w *worker) runSession(ctx context.Context) error {
 	mode := modeOf(w.cfg, w.bid)
 	for stoodBy := false; ; stoodBy = true {
-		b, err := (&mender{env: w.env, health: w.health, binder: w.binder}).bind(ctx)
+		b, err := (&mender{env: w.env, health: w.health, binder: w.binder, seat: w.seat}).bind(ctx)
 		if err != nil {
 			return err
 		}
@@ -134,11 +136,12 @@ func (w *worker) runAsOwner(ctx context.Context, mode mode, b *binding, owner ow
 		owner.Release(ctx, reserve)
 		err = w.restartIfMoving(ctx, b.scope.StoreID, err)
 	}()
-	began := w.Host.Now()
+	began, running := w.Host.Now(), ctx
 	err = w.calls.retry(ctx, ctx, "take over", func(ctx context.Context) (err error) {
 		if b.scope, mine, err = owner.Acquire(ctx); !mine || err != nil {
 			return err
 		}
+		w.seat.start(running, owner)
 		if err = mode.takeOver(ctx, w.env, b, owner); err != nil && !incurable(err) && w.Host.Now().Sub(began) > w.cfg.Lease {
 			return fmt.Errorf("%w: %w", errRestart, err) // each try renews the lease, which others could use
 		}
@@ -153,12 +156,13 @@ func (w *worker) runAsOwner(ctx context.Context, mode mode, b *binding, owner ow
 	}
 	witness := newWitness(w.env, b)
 	defer w.binder.remember(b, witness.marks)
-	s := &session{env: w.env, binding: b, witness: witness, mode: mode, owner: owner, world: w.world, health: w.health, heartbeat: w.heartbeat}
+	s := &session{env: w.env, binding: b, witness: witness, mode: mode, owner: owner, seat: w.seat, world: w.world, health: w.health, heartbeat: w.heartbeat}
 	return true, s.run(ctx)
 }
 
 // standBy returns when nobody owns the consumer, or the store has gone back in time.
 func (w *worker) standBy(ctx context.Context, b *binding, owner ownership.Ownership) error {
+	w.seat.stop()
 	w.health.reset(fault.ErrStandby)
 	for owned, surveyed := true, w.Host.Now(); owned; {
 		if !host.Sleep(ctx, w.Host, min(w.cfg.tick(), 100*time.Millisecond)) {
@@ -180,5 +184,6 @@ func (w *worker) standBy(ctx context.Context, b *binding, owner ownership.Owners
 			return err
 		}
 	}
+	w.seat.start(ctx, owner)
 	return nil
 }

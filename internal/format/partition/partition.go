@@ -186,7 +186,11 @@ func (s Set) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 func (s *Set) UnmarshalText(text []byte) error {
 	*s = Set{}
 	members, layout, _ := strings.Cut(string(text), "/")
-	_, err := fmt.Sscanf(layout, "%d/%d", &s.Layout.Count, &s.Layout.Token)
+	count, token, _ := strings.Cut(layout, "/")
+	var err error
+	if s.Layout.Count, err = strconv.Atoi(count); err == nil {
+		s.Layout.Token, err = strconv.Atoi(token)
+	}
 	if err != nil || s.Layout.Count < 1 || s.Layout.Count > Max || s.Layout.Token < 0 {
 		return fmt.Errorf("%q is no set of partitions", text)
 	}

@@ -53,7 +53,7 @@ var rollbackMutants = []mutant{
 
 // size is the most messages of a run. A run has few rollbacks however long it is, so short ones find more.
 func (m mutant) size() string {
-	if strings.Contains(m.only, "rollback") {
+	if strings.Contains(m.only, "rollback") || strings.HasPrefix(m.name, "partitions/") {
 		return "200"
 	}
 	return strconv.Itoa(sim.DefaultSize)

@@ -126,7 +126,7 @@ var mutants = []mutant{
 // The patches are checked in the short part too, so that none goes stale.
 func TestEachMutantFails(t *testing.T) {
 	t.Parallel()
-	mutants := slices.Concat(mutants, rollbackMutants, flowMutants, sagaMutants, rowsMutants, producerMutants, deskMutants)
+	mutants := slices.Concat(mutants, rollbackMutants, flowMutants, sagaMutants, rowsMutants, producerMutants, deskMutants, partitionMutants)
 	patched := map[string]overlay.Overlay{}
 	for _, m := range mutants {
 		patched[m.name] = overlay.New(t, m.patches...)
