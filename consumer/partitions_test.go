@@ -168,7 +168,9 @@ func TestSubjectsThatCarryAPartitionAreReadOnce(t *testing.T) {
 	if deliveries != 62 {
 		t.Errorf("%d deliveries of 62 messages", deliveries)
 	}
-	testenv.Eventually(t, "the interest stream to empty", func() bool { return len(r.Messages("IN")) == 0 })
+	testenv.Eventually(t, "the interest stream to empty", func() bool {
+		return rig.Must(r.JS.Stream(t.Context(), "IN"))(t).CachedInfo().State.Msgs == 0
+	})
 
 	for _, l := range r.Letters(2) {
 		if !strings.Contains(l.Error, "belongs to partition") {

@@ -57,25 +57,36 @@ func (f *Feed) LookAfter(ctx context.Context, t *Track, c Census) (v View, lost 
 	if v, err = f.look(ctx, t, tip(c.stream)); err != nil {
 		return v, 0, err
 	}
+	for _, s := range c.shares {
+		switch believed := t.known() && s.Believed(v.Durable, &t.Line); {
+		case !believed && c.own:
+			return v, 0, f.changed("has been rewound")
+		case believed && ahead(s.ConsumerInfo, c.stream): // it will look right once the stream has grown again
+			return v, 0, f.lose(Position{s.Delivered.Stream, c.stream.State.LastTime})
+		}
+	}
+	return v, t.observeCensus(v.Durable, c), nil
+}
+
+// ObserveShares adds all of an anchor's shares, as they were before its view was taken.
+func (t *Track) ObserveShares(anchor View, shares []Share) {
+	t.observeCensus(anchor.Durable, Census{before: anchor.Before, stream: anchor.Stream, shares: shares, sighting: Sighting{First: true}})
+}
+
+func (t *Track) observeCensus(anchor *jetstream.ConsumerInfo, c Census) (lost uint64) {
 	if !c.own {
 		maps.DeleteFunc(t.Shares, func(name string, _ *Reading) bool {
 			return !slices.ContainsFunc(c.shares, func(s Share) bool { return s.Name == name })
 		})
 	}
 	for i, s := range c.shares {
-		switch believed := t.known() && s.Believed(v.Durable, &t.Line); {
-		case !believed && c.own:
-			return v, 0, f.changed("has been rewound")
-		case !believed:
-		case ahead(s.ConsumerInfo, c.stream): // it will look right once the stream has grown again
-			return v, 0, f.lose(Position{s.Delivered.Stream, c.stream.State.LastTime})
-		default:
+		if t.known() && s.Believed(anchor, &t.Line) && !ahead(s.ConsumerInfo, c.stream) {
 			seen := View{Before: c.before, Durable: s.ConsumerInfo, Stream: c.stream, Uncounted: c.uncounted || !c.own && s.NumPending == 0}
 			latest := !slices.ContainsFunc(c.shares[i+1:], func(next Share) bool { return next.Set.Overlaps(s.Set) })
 			lost += t.observeShare(seen, s.Set, c.sighting, latest)
 		}
 	}
-	return v, lost, nil
+	return lost
 }
 
 func (t *Track) observeShare(v View, set partition.Set, s Sighting, countLost bool) (lost uint64) {

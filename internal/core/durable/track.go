@@ -22,7 +22,7 @@ type Track struct {
 	// nothing that it says is believed.
 	Rewind uint64 `json:"rewind,omitempty"`
 	Lost   Lost   `json:"lost,omitzero"`
-	// Partitioned says that the durable consumer has been an anchor, and so may have shares.
+	// Partitioned says that the durable consumer is or has lately been an anchor, and so may have shares.
 	Partitioned bool `json:"partitioned,omitempty"`
 }
 

@@ -170,10 +170,19 @@ func (t *tidier) deleteSpent(ctx context.Context) error {
 		}
 		left += kept
 	}
+	again := !t.tidyAt.IsZero()
 	if t.tidyAt = (time.Time{}); left == 0 {
 		t.tidyAt = t.Host.Now()
 	}
-	return nil
+	if left > 0 || !again || t.share != nil || !t.latest.Load().Partitioned {
+		return nil
+	}
+	// A consumer that is whole again need not keep the permissions that shares take.
+	_, err := t.registry.UpdateProgress(ctx, func(stored *registry.Progress, _ time.Time) error {
+		stored.Partitioned, stored.Inbox.Partitioned = false, false
+		return nil
+	})
+	return err
 }
 
 // moveAnchors has the anchors follow the slowest partition.

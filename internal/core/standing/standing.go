@@ -150,7 +150,7 @@ func CaughtUp(ctx context.Context, b broker.Broker, r registry.Registry, source 
 		if !durable.Acked(info, last) {
 			return false, nil
 		}
-		_, err := durable.RecountAll(ctx, b, info, last)
+		_, err := durable.Recount(ctx, b, info, last)
 		return err == nil && durable.Acked(info, last), err
 	}
 	if !durable.IsAnchor(source) {

@@ -134,6 +134,9 @@ func (w *world) mayBeOvertaken(c sourceCopy) bool {
 	return slices.ContainsFunc(w.skips, func(s skip) bool { return c.place > s.after && s.first <= c.Sequence && c.Sequence <= s.last })
 }
 
+// mayBeOutOfPlace: a message that some worker has found in the wrong partition keeps no order.
+func (m *message) mayBeOutOfPlace() bool { return len(m.misplaced) > 0 }
+
 func (w *world) mayPurge() bool { return !w.leftAhead }
 
 // mayBeUnsettled reports whether a message of the source may be missing from the settled range,

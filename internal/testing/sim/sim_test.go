@@ -26,6 +26,17 @@ func TestSeeds(t *testing.T) {
 	})
 }
 
+func TestSeedsWithPartitions(t *testing.T) {
+	t.Parallel()
+	for i, subjects := range []string{"plain-subjects", "plain-subjects", "routed"} {
+		opts := sim.Options{Size: 100, Only: []string{subjects, "short-lease", "emits", "garbled", "misplaced", "join", "leave", "resize", "freeze"}}
+		if r := sim.Run(uint64(i), opts); r.Failure != nil {
+			sim.Explain(t.Output(), r, opts)
+			t.Fail()
+		}
+	}
+}
+
 func TestSeedsOfAProducer(t *testing.T) {
 	t.Parallel()
 	opts := sim.Options{Size: 200, Only: []string{"producer"}}
