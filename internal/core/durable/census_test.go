@@ -42,7 +42,7 @@ func TestAShareIsBelievedOnlyAsItWasMadeAndWithinItsStream(t *testing.T) {
 			anchor: &jetstream.ConsumerInfo{NumPending: 10, Config: Spec{}.Config()},
 		}
 		info := &jetstream.ConsumerInfo{NumPending: 2, Delivered: jetstream.SequenceInfo{Consumer: 8, Stream: 8}, Config: Spec{}.Config()}
-		info.Config.Metadata = map[string]string{partitionsKey: partition.Layout{Count: 2}.All().String(), startKey: "1"}
+		info.Config.Metadata = map[string]string{partitionsKey: partition.Layout{Count: 2}.All().String()}
 		c.change(info)
 		share, _ := AsShare(info)
 

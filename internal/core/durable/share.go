@@ -118,7 +118,8 @@ func Shares(ctx context.Context, b broker.Broker, anchor *jetstream.ConsumerInfo
 // somebody has edited it, or made it again with another start.
 func (s Share) Believed(anchor *jetstream.ConsumerInfo, l *Line) bool {
 	spec := Spec{Subjects: s.Set.Narrow(Filter(anchor.Config))}
-	began := Movable(s.ConsumerInfo) && s.Config.OptStartTime == nil && s.Config.Metadata[startKey] == strconv.FormatUint(max(s.Config.OptStartSeq, 1), 10)
+	start, _ := strconv.ParseUint(s.Config.Metadata[startKey], 10, 64)
+	began := Movable(s.ConsumerInfo) && s.Config.OptStartTime == nil && s.Config.OptStartSeq == start
 	return s.era >= l.Era && began && len(spec.faults(s.Config)) == 0
 }
 
@@ -131,12 +132,11 @@ func (f *Feed) OpenShare(ctx context.Context, serial uint64, set partition.Set, 
 	f.mu.Unlock()
 	cfg.Name, cfg.Durable, cfg.PauseUntil = spec.Name, spec.Name, nil
 	cfg.AckWait, cfg.BackOff, cfg.InactiveThreshold = spec.AckWait, nil, 0
-	start := l.floorOf(set) + 1
+	startAt(&cfg, l.floorOf(set)+1)
 	cfg.Metadata = map[string]string{
-		ownerKey: spec.Owner, partitionsKey: set.String(), eraKey: strconv.FormatInt(l.Era, 10), startKey: strconv.FormatUint(start, 10),
+		ownerKey: spec.Owner, partitionsKey: set.String(), eraKey: strconv.FormatInt(l.Era, 10), startKey: strconv.FormatUint(cfg.OptStartSeq, 10),
 	}
 	setFilter(&cfg, spec.Subjects)
-	startAt(&cfg, start)
 
 	info, err := spec.Find(ctx, f.broker) // an earlier try may have made it
 	if info == nil && err == nil {
