@@ -312,11 +312,14 @@ func TestRunningWorkersAreRefusedUnlessPausedAndAtRest(t *testing.T) {
 // Whatever comes during a transfer is left for afterwards. The journal must not heal either store.
 func TestAResumeInTheMiddleDoesNoHarm(t *testing.T) {
 	t.Parallel()
-	for _, ordered := range []bool{false, true} {
-		t.Run(fmt.Sprint("ordered ", ordered), func(t *testing.T) {
+	for name, partitions := range map[string]int{"unordered": 0, "ordered": 1, "partitioned": 3} {
+		t.Run(name, func(t *testing.T) {
+			if partitions > 1 {
+				testenv.Long(t)
+			}
 			t.Parallel()
 			ctx, y, target := t.Context(), newTally(t, newRedis(t)), rig.SQLite(t)
-			y.cfg.Ordered, y.cfg.Lease, y.cfg.Journal = ordered, 2*time.Second, time.Hour
+			y.cfg.Ordered, y.cfg.Partitions, y.cfg.Lease, y.cfg.Journal = partitions > 0, partitions, 2*time.Second, time.Hour
 			old := y.start()
 			y.send("add", keys(10)...)
 			y.settle(old)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/onceflow/onceflow/consumer"
 	"github.com/onceflow/onceflow/internal/testing/rig"
+	"github.com/onceflow/onceflow/internal/testing/testenv"
 )
 
 // This file tries partitions together with other features.
@@ -75,4 +76,25 @@ func TestPartitionsReadADeletedDurableAgainWithoutEffect(t *testing.T) {
 	r.Settle(w)
 	wantOut(t, r, ids...)
 	awaitDurables(r, 3)
+}
+
+func TestAHandoverDuringAPauseDoesNotHideALapse(t *testing.T) {
+	testenv.Long(t)
+	t.Parallel()
+	r := rig.New(t)
+	cfg := partitioned(r, 2)
+	cfg.Lease, cfg.Retention = 2*time.Second, time.Second
+	snooze := keyed(func(context.Context, *msg) error { return consumer.Snooze(4 * time.Second) })
+	r.Publish(event{ID: "a", Key: "k"})
+	w := startKeyed(r, cfg, snooze)
+	r.Await(consumer.Snoozed, 1)
+	c := operator(r)
+	r.OK(c.Pause(t.Context(), 0))
+	w.Stop()
+	wantError(t, startKeyed(r, cfg, snooze).Wait(), "has been paused")
+
+	acceptLoss(r)
+	r.OK(c.Resume(t.Context()))
+	r.Settle(startKeyed(r, cfg, keyed(echo)))
+	wantOut(t, r, "a")
 }
