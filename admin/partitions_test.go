@@ -188,6 +188,7 @@ func TestBlockedKeysOfPartitionsAreFreedAfterAHandover(t *testing.T) {
 }
 
 func TestAPartitionedConsumerMoves(t *testing.T) {
+	testenv.Long(t)
 	eachWay(t, func(t *testing.T, move func(*tally, *idem.Store)) {
 		ctx, y := t.Context(), newTally(t, rig.SQLite(t))
 		y.cfg = inPartitions(y.Rig, 2)

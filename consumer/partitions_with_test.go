@@ -22,6 +22,7 @@ func TestTheDocumentedPermissionsSufficeForPartitions(t *testing.T) {
 }
 
 func TestPartitionsShareARateAndDelayEmits(t *testing.T) {
+	testenv.Long(t)
 	t.Parallel()
 	r := rig.New(t)
 	const n, perSecond = 20, 20
@@ -55,6 +56,7 @@ func TestPartitionsShareARateAndDelayEmits(t *testing.T) {
 }
 
 func TestPartitionsReadADeletedDurableAgainWithoutEffect(t *testing.T) {
+	testenv.Long(t)
 	t.Parallel()
 	r := rig.New(t)
 	values, ids := events(40, 7)

@@ -64,6 +64,7 @@ func TestTheConsumerAloneWorksOutKeyAndID(t *testing.T) {
 }
 
 func TestEachPartitionAnswersItsCalls(t *testing.T) {
+	testenv.Long(t)
 	t.Parallel()
 	b := newBank(rig.New(t))
 	b.cfg.Ordered, b.cfg.Partitions = true, 2
