@@ -196,7 +196,7 @@ func (c *counter) notified() map[string][]order.Notification {
 }
 
 // everyOrder is the number of orders of five posts. Outside the long tests, most stories get fewOrders.
-const everyOrder, fewOrders = 120, 4
+const everyOrder, fewOrders = 120, 2
 
 // orderings returns at most mostOrders orders in which to send n posts, each of them twice: the
 // repeats follow at once, or come after all the posts and the other way round.

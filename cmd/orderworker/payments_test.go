@@ -115,7 +115,7 @@ func TestCallbackRecipeInTheDocs(t *testing.T) {
 	exports, _, _ := strings.Cut(blocks[1], "\n")
 	recipe, _, _ := strings.Cut(blocks[2], "```")
 	adyenRecipe, _, _ := strings.Cut(blocks[3], "```")
-	secrets := append(strings.Fields(exports)[1:], regexp.MustCompile(`ONCEFLOW_ADYEN_HMAC_KEY=\w+`).FindString(blocks[2]))
+	secrets := strings.Fields(exports + " " + regexp.MustCompile(`ONCEFLOW_ADYEN_HMAC_KEY=\w+`).FindString(blocks[2]))[1:]
 
 	w := startCallbackWorker(t, secrets)
 	testenv.Eventually(t, "the recipe to print 200 twice", func() bool {
