@@ -91,7 +91,7 @@ func TestARepairNeitherLosesMoneyNorADeadline(t *testing.T) {
 	repair("A-1", "--state paid", 1, `payment "p" has gone back`)
 
 	repair("A-2", "--state piad --dry-run", 1, `no state "piad"`)
-	repair("A-2", "--drop e7 --dry-run", 1, `no parked event "e7"`)
+	repair("A-2", "--drop e7 --dry-run", 1, `no parked event with the message id "e7"`)
 	repair("A-2", "--cancel-timer soon --dry-run", 1, `no timer "soon"`)
 	repair("A-2", "--set-timer paywithin=1h --dry-run", 0, "has no row for the timer")
 	repair("A-2", "--state paid --json", 0, `"timers":[]`)
