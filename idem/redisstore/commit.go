@@ -106,9 +106,9 @@ func (b *backend) commitCall(commit *store.Commit, p part[store.CommitGroup], co
 		}
 	}
 
-	c := b.newCall(commitScript, commit.Scope, p.shards, 12+2*tokens+3*keys)
+	c := b.newCall(commitScript, commit.Scope, p.shards, 11+2*tokens+3*keys)
 	c.add(expectedHeads(p, tokens, keys), max(millis(commit.Retention), 1), tokens, keys)
-	c.add(entries, c.roots[p.shards.first()], pack(commit.Nonce), body, millis(commit.Lease), counter.argument(c), shape, format2)
+	c.add(entries, c.roots[p.shards.first()], pack(commit.Nonce), body, millis(commit.Lease), counter.argument(c), shape)
 	for _, g := range p.items {
 		for i := range g.item.Tokens {
 			c.addToken(b.stems[g.shard], &g.item.Tokens[i].ID)
@@ -124,7 +124,11 @@ func (b *backend) commitCall(commit *store.Commit, p part[store.CommitGroup], co
 	for _, g := range p.items {
 		for i := range g.item.Tokens {
 			t := &g.item.Tokens[i]
-			c.add(appendToken(c.room(openTokenSize+len(t.Token.Result)), g.item.Fence, t))
+			if room := c.room(openTokenSize + len(t.Token.Result)); format2 && packable(&t.Token, commit.Retention) {
+				c.add(appendToPack(room, g.item.Fence, &t.Token))
+			} else {
+				c.add(appendToken(room, g.item.Fence, t))
+			}
 		}
 	}
 	var timers timerChanges
@@ -230,11 +234,11 @@ func judge(nonce uint64, p part[store.CommitGroup], found string) (sound, lost p
 	return sound, lost, nil
 }
 
-// committedUnder allows for a packed token, which has only the last four bytes of its fence. A
+// committedUnder allows for a packed token, which has only the last three bytes of its fence. A
 // restored one has none.
 func committedUnder(head []byte, fence uint64) bool {
 	state, stored := store.State(head[0]), order.Uint64(head[1:])
-	if state.Final() && stored != 0 && stored == uint64(uint32(fence)) {
+	if state.Final() && stored != 0 && stored == fence&(1<<24-1) {
 		return true
 	}
 	return stored == fence && (state == store.Released || state.Final())

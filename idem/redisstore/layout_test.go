@@ -127,12 +127,12 @@ func TestTidyGivesMemoryBackAndKeepsTheRest(t *testing.T) {
 	}
 	before := dataBytes(t, client)
 	for _, f := range lasting {
-		f.from, f.to, f.retention = keys, 4*keys, time.Millisecond
+		f.from, f.to, f.retention = keys, 4*keys, store.ExpiryGrain
 		f.wantNew(t, b, scope, 3*keys)
 	}
 	must(t, client.ConfigSet(ctx, "maxmemory", "1").Err())
 	testenv.Eventually(t, "the memory to come back", func() bool {
-		time.Sleep(20 * time.Millisecond) // each try reads every key
+		time.Sleep(200 * time.Millisecond) // each try reads every key
 		must(t, b.Tidy(ctx, scope.Name, 0))
 		return dataBytes(t, client) < before*21/20
 	})
@@ -142,6 +142,28 @@ func TestTidyGivesMemoryBackAndKeepsTheRest(t *testing.T) {
 	}
 	if e, err := b.Entity(ctx, scope.Name, "k-7"); err != nil || e.Version != 4 || string(e.Body) != "state" {
 		t.Errorf("an entity has become %+v, %v", e, err)
+	}
+}
+
+func TestAPackedTokenExpiresWithoutTidying(t *testing.T) {
+	t.Parallel()
+	b := open(t, testenv.Redis(t, testenv.Redis7).Client(t), Config{})
+	scope, began := bind(t, b), time.Now()
+	kinds := []traffic{{to: 1, retention: store.ExpiryGrain}, {to: 12, key: keysOf(1), body: []byte("state"), retention: store.ExpiryGrain}}
+	for _, f := range kinds {
+		f.wantNew(t, b, scope, f.to)
+	}
+	for _, f := range kinds {
+		f.retention = time.Hour
+		fresh := 0
+		testenv.Eventually(t, "the tokens to be new again", func() bool {
+			fresh += f.handle(t, b, scope)
+			return fresh == f.to
+		})
+		if lasted := time.Since(began); lasted < store.ExpiryGrain {
+			t.Errorf("a token lasted only %v", lasted)
+		}
+		f.wantNew(t, b, scope, 0)
 	}
 }
 

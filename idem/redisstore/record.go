@@ -15,12 +15,8 @@ import (
 //	final token  state 1, fence 8, fingerprint 8, stamp 8, result
 //	other token  state 1, fence 8, fingerprint 8, stamp 8,
 //	             attempts 4, strikes 1, deaths 1, alone 1, deadline 8
-//	packed token twice the expiry, plus one if dead 6, the fence's last 4,
-//	             fingerprint 8, stamp 8, result; under or after its id 16
 //	lease        Claimed 1, fence 8, deadline 8
 //	entity       entityMark 1, version 8, number 8, schema 4, expires 8, body
-//	compact one  compactMark 1, version 8, number 8, schema 4, body,
-//	             packed tokens without results, their number 1
 //	permit       store id 8, epoch 8
 //	label        created 8, since 8, entries 4
 //	timer        id 8, size of name 1, name, key
@@ -30,18 +26,15 @@ import (
 // The first nine bytes of a token or lease are its head. That and an entity's
 // version are all that a commit has to check.
 //
-// Packed tokens and compact entities are format 2; see writesFormat2.
+// packed.go has what format 2 adds.
 const (
 	headSize       = 9
 	finalTokenSize = 25
 	openTokenSize  = 40
 	entitySize     = 29
-	compactSize    = 21
-	packedSize     = 26
 	labelSize      = 20
 
-	entityMark  = 'E'
-	compactMark = 'F'
+	entityMark = 'E'
 	// refused is Released by a commit that failed. A repeat of that commit must
 	// not take it for its own success.
 	refused store.State = 5
@@ -50,11 +43,6 @@ const (
 var errDamaged = errors.New("a value is not in onceflow's format; does another program write under the same prefix?")
 
 var order = binary.BigEndian
-
-// writesFormat2 reports whether a call packs tokens and writes compact entities. Only a consumer's
-// workers and those who move it present a permit, and they keep the first release away. Programs
-// that use package idem, and an erasure, may share their data with that release at any time.
-func writesFormat2(scope store.Scope) bool { return scope.StoreID != 0 }
 
 func uint48At(s string, at int) uint64 {
 	return uint64(s[at])<<40 | uint64(s[at+1])<<32 | uint64(uint32At(s, at+2))
@@ -129,47 +117,18 @@ func parseToken(s string) (t store.Token, deadline int64, err error) {
 	}
 }
 
-// parsePacked takes a packed token after its id.
-func parsePacked(id, s string) (store.TokenRecord, error) {
-	if len(id) != len(store.TokenID{}) || len(s) < packedSize {
-		return store.TokenRecord{}, errDamaged
-	}
-	expiry := uint48At(s, 0)
-	return store.TokenRecord{ID: store.TokenID([]byte(id)), Expires: time.UnixMilli(int64(expiry / 2)), Token: store.Token{
-		State: store.Done + store.State(expiry%2), Fingerprint: uint64At(s, 10), Stamp: int64(uint64At(s, 18)), Result: bytesOrNil(s[packedSize:]),
-	}}, nil
-}
-
-// recordedSize is that of a token in an entity's record.
-const recordedSize = len(store.TokenID{}) + packedSize
-
-// splitRecord returns the body and the tokens of a compact entity.
-func splitRecord(s string) (body, tokens string, ok bool) {
-	if len(s) <= compactSize || s[0] != compactMark {
-		return "", "", false
-	}
-	at := len(s) - 1 - recordedSize*int(s[len(s)-1])
-	if at < compactSize {
-		return "", "", false
-	}
-	return s[compactSize:at], s[at : len(s)-1], true
-}
-
-// appendEntity leaves it to the script to end a compact entity. One that expires is never compact,
-// since its tokens may have to outlive it.
+// appendEntity never makes one compact that expires, since its tokens may have to outlive it.
 func appendEntity(b []byte, e *store.Entity, format2 bool) []byte {
 	if format2 && e.Expires.IsZero() {
-		return append(appendNumbers(append(b, compactMark), e), e.Body...)
+		return appendCompact(b, e)
 	}
 	var expires int64
 	if !e.Expires.IsZero() {
 		expires = max(e.Expires.UnixMilli(), 1) // Redis would refuse less, half-way through a commit
 	}
-	return append(appendMillis(appendNumbers(append(b, entityMark), e), expires), e.Body...)
-}
-
-func appendNumbers(b []byte, e *store.Entity) []byte {
-	return order.AppendUint32(order.AppendUint64(order.AppendUint64(b, uint64(e.Version)), uint64(e.Number)), e.Schema)
+	b = order.AppendUint64(append(b, entityMark), uint64(e.Version))
+	b = order.AppendUint32(order.AppendUint64(b, uint64(e.Number)), e.Schema)
+	return append(appendMillis(b, expires), e.Body...)
 }
 
 // parseEntity takes a reply, which is nil for an absent entity.
@@ -178,18 +137,21 @@ func parseEntity(r reply) (store.Entity, error) {
 		return store.Entity{}, nil
 	}
 	s := r.text()
-	var e store.Entity
-	body, _, compact := splitRecord(s)
-	if !compact {
-		if len(s) < entitySize || s[0] != entityMark {
-			return e, errDamaged
-		}
-		if expires := millisAt(s, compactSize); expires != 0 {
-			e.Expires = time.UnixMilli(expires)
-		}
-		body = s[entitySize:]
+	if isCompact(s) {
+		return parseCompact(s)
 	}
-	e.Version, e.Number, e.Schema, e.Body = int64(uint64At(s, 1)), int64(uint64At(s, 9)), uint32At(s, 17), bytesOrNil(body)
+	if len(s) < entitySize || s[0] != entityMark {
+		return store.Entity{}, errDamaged
+	}
+	e := store.Entity{
+		Version: int64(uint64At(s, 1)),
+		Number:  int64(uint64At(s, 9)),
+		Schema:  uint32At(s, 17),
+		Body:    bytesOrNil(s[entitySize:]),
+	}
+	if expires := millisAt(s, 21); expires != 0 {
+		e.Expires = time.UnixMilli(expires)
+	}
 	return e, nil
 }
 

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/onceflow/onceflow/internal/store"
 )
@@ -39,7 +40,7 @@ func (b *backend) Restore(ctx context.Context, scope store.Scope, batch *store.B
 			shard := tokenShard(r.Key, t.ID)
 			p := in(shard)
 			p.tokens = append(p.tokens, b.stems[shard]+tokenLetter+string(t.ID[:]), restoredToken(t), t.Expires.UnixMilli(), r.Key == "",
-				format2 && t.Token.Stamp != 0) // one without a stamp is of package idem
+				format2 && packable(&t.Token, time.Until(t.Expires)))
 			if r.Key == "" {
 				lookUntil = max(lookUntil, t.Expires.UnixMilli())
 			}

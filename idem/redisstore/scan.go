@@ -50,7 +50,7 @@ func (b *backend) Scan(ctx context.Context, scope string, visit func(*store.Batc
 			}
 			key := strings.Clone(b.afterTag(&v)[len(entities):])
 			entity, err := b.wholeEntity(ctx, scope, key, v.text)
-			for _, tokens, _ := splitRecord(v.text); tokens != "" && err == nil; tokens = tokens[recordedSize:] {
+			for _, tokens := splitRecord(v.text); tokens != "" && err == nil; tokens = tokens[recordedSize:] {
 				err = packed(tokens[:recordedSize-packedSize], tokens[recordedSize-packedSize:recordedSize])
 			}
 			if err != nil || entity.Version == 0 {

@@ -58,7 +58,7 @@ var (
 	pageScript      = newScript(evenIfFull, "page").durably()
 	anyPageScript   = newScript(evenIfFull, "page")
 	termsScript     = newScript(evenIfFull, "table", "terms")
-	amendScript     = newScript(grows, "table", "commands", "entries", "amend").durably()
+	amendScript     = newScript(grows, "token", "table", "packed", "entity", "commands", "entries", "amend").durably()
 	positionScript  = newScript(grows, "position")
 	noncesScript    = newScript(evenIfFull, "nonces")
 	pickScript      = newScript(evenIfFull, "parcel", "pick").durably()
@@ -72,8 +72,8 @@ var scriptCommands = map[string]int{
 	"pexpireat": 2, "pexpiretime": 1, "set": 2, "time": 0, "zadd": 3, "zcount": 3, "zrange": 3, "zrem": 2,
 }
 
-// comments are left out of a script, since the server keeps its source in memory.
-var comments = regexp.MustCompile(`(?m)^--.*`)
+// comments and indents are left out of a script, since the server keeps its source in memory.
+var comments = regexp.MustCompile(`(?m)^ *(--.*)?`)
 
 type script struct {
 	name, source, hash string

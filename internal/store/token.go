@@ -39,6 +39,10 @@ type Tokens interface {
 // MaxBatch is the most tokens in one call.
 const MaxBatch = 1024
 
+// ExpiryGrain is how much longer than it was asked a backend may keep a token, if it was asked for
+// at least as long. It rounds the expiry up to a multiple of this.
+const ExpiryGrain = 4096 * time.Millisecond
+
 // TokenID stands for (scope, key, id), so that a token's size does not depend
 // on theirs.
 type TokenID [16]byte

@@ -8,7 +8,8 @@
 local made, at = {}, 3
 while at <= #ARGV do
   local last = at + 2 + ARGV[at + 2]
-  local same = sub(call('GET', ARGV[at]) or '', 2, 17) == ARGV[at + 1]
+  local record = call('GET', ARGV[at])
+  local same = (record and versionOf(record) .. numberOf(record) or '') == ARGV[at + 1]
   if same then
     runCommands(at + 3, last)
   end

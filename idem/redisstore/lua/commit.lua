@@ -11,16 +11,16 @@
 -- ARGV[11]  and the milliseconds until it is due
 -- ARGV[12]  the counter
 -- ARGV[13]  the shape; see groupSize
--- ARGV[14]  1 to pack the tokens that are final, else 0
 -- then      T token names, K lease names, K entity names,
---           T tokens (a released one has its wait in place of the deadline),
+--           T tokens (a released one has its wait in place of the deadline, and one
+--           to pack has TO_PACK plus its state in place of the expiry),
 --           K entities ('' to leave one as it is), and
 --           the commands that change timers, queues and the index, each after its length
 --
 -- Answers {the count's time} if it wrote, and otherwise adds the heads that it found.
 
 local retention, T, K = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
-local shape, packs, tokenAt = ARGV[13], ARGV[14] == '1', 14
+local shape, tokenAt = ARGV[13], 13
 local leaseAt, entityAt = tokenAt + T, tokenAt + T + K
 local newTokenAt = entityAt + K
 local newEntityAt = newTokenAt + T
@@ -36,7 +36,7 @@ for i = 1, T + K do
   heads[i] = stored[i] and sub(stored[i], 1, HEAD) or absent
 end
 for i = T + K + 1, #stored do
-  heads[i] = stored[i] and sub(stored[i], 2, HEAD) or sub(absent, 2)
+  heads[i] = versionOf(stored[i])
 end
 if table.concat(heads) ~= ARGV[3] then
   local t, k = 0, 0
@@ -66,7 +66,9 @@ if ARGV[7] ~= '0' then
 end
 
 local keepUntil = now + retention
-local expiries = {[DONE] = packExpiry(DONE, keepUntil), [DEAD] = packExpiry(DEAD, keepUntil)}
+local BARE = 20 -- the size of a token to pack that has no result
+local TO_PACK, done, packedUntil = 8, packExpiry(DONE, keepUntil)
+local expiries = {[TO_PACK + DONE] = done, [TO_PACK + DEAD] = (packExpiry(DEAD, keepUntil))}
 local ended, n = {unpack(ARGV, leaseAt + 1, leaseAt + K)}, K -- the claims to delete
 
 -- putToken takes the tokens of a record, or nil if there is none to add to, and returns them.
@@ -75,17 +77,17 @@ local function putToken(name, token, tokens)
   if state == RELEASED then
     local due = now + deadlineOf(token)
     call('SET', name, withDeadline(token, due), 'PXAT', digits(due + retention))
-  elseif not packs or #token > PACKABLE then
+  elseif state < TO_PACK then
     call('SET', name, token, 'PXAT', digits(keepUntil))
   else
     n = n + 1
     ended[n] = name
-    if tokens and #token == FINAL and #tokens < MOST * ENTRY then
-      return tokens .. sub(name, -16) .. expiries[state] .. sub(token, 6)
+    if tokens and #token == BARE and #tokens < MOST * ENTRY then
+      return tokens .. sub(name, -16) .. expiries[state] .. sub(token, 2)
     end
     local t = tokenTable(name)
-    put(t, sub(name, -16), expiries[state] .. sub(token, 6))
-    expect(t, keepUntil)
+    put(t, sub(name, -16), expiries[state] .. sub(token, 2))
+    expect(t, packedUntil)
   end
   return tokens
 end
@@ -98,7 +100,7 @@ for group = 1, #shape / 2 do
     k = k + 1
     name, entity, old = ARGV[entityAt + k], ARGV[newEntityAt + k], stored[T + K + k]
   end
-  if byte(entity) == COMPACT then
+  if entity ~= '' and isCompact(entity) then
     had = tokensOf(old)
     if #had == MOST * ENTRY and expiryAt(had, 17) < now then
       had = unexpired(had)
@@ -115,7 +117,7 @@ for group = 1, #shape / 2 do
     putEntity(name, entity, old, tokens)
   end
   if tokens ~= had then
-    expect(numberTable(name), keepUntil)
+    expect(numberTable(name), packedUntil)
   end
 end
 saveEntities()

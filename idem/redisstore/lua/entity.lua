@@ -3,7 +3,22 @@
 -- The number of a compact record is in the table root..'N', through which tidy.lua finds the
 -- record's tokens. That of any other is a string, which expires with it.
 
-local NUMBER, EXPIRES, rootSize = 10, 22, #KEYS[2]
+local EXPIRES, rootSize = 22, #KEYS[2]
+
+local function numberOf(record)
+  return isCompact(record) and sub(record, 2, 9) or sub(record, 10, 17)
+end
+
+-- versionOf returns eight bytes, which are zeros for an absent record.
+local function versionOf(record)
+  if not record then
+    return '\0\0\0\0\0\0\0\0'
+  elseif not isCompact(record) then
+    return sub(record, 2, 9)
+  end
+  local short = byte(record, 10)
+  return short < 255 and string.char(0, 0, 0, 0, 0, 0, 0, short) or sub(record, 11, 18)
+end
 
 local function numberTable(name)
   return openTable(sub(name, 1, rootSize) .. 'N')
@@ -11,7 +26,7 @@ end
 
 -- tokensOf returns a record's tokens end to end.
 local function tokensOf(record)
-  return record and byte(record) == COMPACT and sub(record, -1 - ENTRY * byte(record, -1), -2) or ''
+  return isCompact(record) and sub(record, tokensAt(record)) or ''
 end
 
 -- unexpired also returns the earliest expiry.
@@ -27,7 +42,7 @@ local function unexpired(tokens)
 end
 
 local function withTokens(record, tokens)
-  return sub(record, 1, -2 - ENTRY * byte(record, -1)) .. tokens .. string.char(#tokens / ENTRY)
+  return string.char(COMPACT + #tokens / ENTRY) .. sub(record, 2, tokensAt(record) - 1) .. tokens
 end
 
 -- spill puts the tokens of the named record into the table.
@@ -46,20 +61,20 @@ local records, recordCount = {}, 0
 
 -- putEntity replaces the record old, which may be false. Only a compact entity takes tokens.
 local function putEntity(name, entity, old, tokens)
-  local compact, number = byte(entity) == COMPACT, sub(entity, NUMBER, NUMBER + 7)
-  local listed = old and byte(old) == byte(entity) and sub(old, NUMBER, NUMBER + 7) == number
+  local compact, number = isCompact(entity), numberOf(entity)
+  local listed = old and isCompact(old) == compact and numberOf(old) == number
   if old and not listed then
-    if byte(old) == COMPACT then
-      remove(numberTable(name), sub(old, NUMBER, NUMBER + 7))
+    if isCompact(old) then
+      remove(numberTable(name), numberOf(old))
     else
-      call('DEL', sub(name, 1, rootSize) .. 'n' .. sub(old, NUMBER, NUMBER + 7))
+      call('DEL', sub(name, 1, rootSize) .. 'n' .. numberOf(old))
     end
   end
   if compact then
     if not listed then
       put(numberTable(name), number, sub(name, rootSize + 2))
     end
-    records[recordCount + 1], records[recordCount + 2] = name, entity .. tokens .. string.char(#tokens / ENTRY)
+    records[recordCount + 1], records[recordCount + 2] = name, withTokens(entity, tokens)
     recordCount = recordCount + 2
     return
   end

@@ -5,39 +5,50 @@
 -- table, which has the tokens' names without their ids. So does one that has a result, or
 -- that finds the record full. Packed tokens count before a loose one of the same id.
 
-local COMPACT = 70 -- the mark of a record that can hold tokens
-local ENTRY, MOST = 42, 8 -- the size of a token there, and their number
-local FINAL, PACKABLE = 25, 63 -- sizes of a loose token: without a result, and the most that Redis packs
+local COMPACT = 128 -- plus the number of its tokens, the first byte of a record that can hold some
+local ENTRY, MOST = 39, 8 -- the size of a token there, and their number
+local GRAIN = 4096 -- a packed token's expiry is a multiple of this
+
+local function isCompact(record)
+  return record and byte(record) >= COMPACT
+end
+
+-- tokensAt returns where a compact record's tokens begin.
+local function tokensAt(record)
+  return #record + 1 - ENTRY * (byte(record) - COMPACT)
+end
 
 local function tokenTable(name)
   return openTable(sub(name, 1, -17))
 end
 
+-- packExpiry also returns the expiry as it is stored.
 local function packExpiry(state, expires)
-  return struct.pack('>I6', 2 * expires + state - DONE)
+  local grains = math.ceil(expires / GRAIN)
+  return struct.pack('>I4', 2 * grains + state - DONE), grains * GRAIN
 end
 
 -- expiryAt reads a packed token's expiry and state.
 local function expiryAt(value, at)
-  local n = struct.unpack('>I6', value, at)
-  return (n - n % 2) / 2, DONE + n % 2
+  local n = struct.unpack('>I4', value, at)
+  return (n - n % 2) / 2 * GRAIN, DONE + n % 2
 end
 
 -- loosen returns a packed token in the loose form, and its expiry, or nil if that has passed.
 local function loosen(value)
   local expires, state = expiryAt(value, 1)
   if expires >= now then
-    return string.char(state, 0, 0, 0, 0) .. sub(value, 7), expires
+    return string.char(state, 0, 0, 0, 0, 0) .. sub(value, 5), expires
   end
 end
 
 -- findPacked takes a token's name, and its key's record if there is one. It answers as loosen.
 local function findPacked(name, record)
   local id = sub(name, -16)
-  if record and byte(record) == COMPACT then
-    local at = string.find(record, id, #record - ENTRY * byte(record, -1), true)
+  if isCompact(record) then
+    local at = string.find(record, id, tokensAt(record), true)
     while at do
-      if (#record - at) % ENTRY == 0 and expiryAt(record, at + 16) >= now then
+      if (#record + 1 - at) % ENTRY == 0 and expiryAt(record, at + 16) >= now then
         return loosen(sub(record, at + 16, at + ENTRY - 1))
       end
       at = string.find(record, id, at + 1, true)

@@ -50,10 +50,11 @@ for _ = 1, tonumber(ARGV[5]) do
   local stored = ARGV[at + 3] == '1' and (findPacked(name) or call('GET', name))
   if expires > now and (not stored or supersedes(token, stored)) then
     local t, id = tokenTable(name), sub(name, -16)
-    if ARGV[at + 4] == '1' and isFinal(token) and #token <= PACKABLE then
+    if ARGV[at + 4] == '1' then
+      local expiry, rounded = packExpiry(byte(token), expires)
       call('DEL', name)
-      put(t, id, packExpiry(byte(token), expires) .. sub(token, 6))
-      expect(t, expires)
+      put(t, id, expiry .. sub(token, 7))
+      expect(t, rounded)
     else
       remove(t, id)
       call('SET', name, token, 'PXAT', ARGV[at + 2])

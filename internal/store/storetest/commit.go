@@ -76,6 +76,14 @@ var commitCases = []testCase{
 		e.noEffects("k")
 	})},
 
+	{"a fence that ends like the winner's is refused", keyedAndNot(func(e *env, key string) {
+		stale := conclude(e.abandon(key, "m"), 0, store.Done)
+		fresh := e.newClaim(long, e.group(key, "m"))
+		fresh.Fence = stale.Fence ^ 1<<63
+		e.commit(conclude(e.send(fresh), 0, store.Done))
+		e.verdicts(e.newCommit(stale), false)
+	})},
+
 	{"a lost key releases the tokens as they stand", func(e *env) {
 		e.abandon("k", "a")
 		stale := e.abandon("k", "a", "b")

@@ -73,6 +73,16 @@ var entityCases = []testCase{
 		}
 	}},
 
+	{"any version and schema are kept", func(e *env) {
+		for i, version := range []int64{254, 255, 256, 1 << 62} {
+			g := write(e.claim("k", fmt.Sprint(version)), 0, "state")
+			g.Entity.Version, g.Entity.Schema = version, []uint32{0, 1 << 31, 1<<32 - 1, 64}[i]
+			e.commit(g)
+			e.sameEntity("entity", e.entity("k"), *g.Entity)
+		}
+		e.commit(write(e.claim("k", "last"), 0, "state"))
+	}},
+
 	{"its body is never taken for a token", func(e *env) {
 		id := store.NewTokenID(e.scope.Name, "k", "next")
 		for size := range 48 {

@@ -9,8 +9,9 @@ import (
 
 // record is a token that lasts an hour.
 func (e *env) record(key, id string, state store.State) store.TokenRecord {
+	grain := store.ExpiryGrain.Milliseconds()
 	return store.TokenRecord{
-		ID: store.NewTokenID(e.scope.Name, key, id), Expires: time.UnixMilli(time.Now().Add(long).UnixMilli()),
+		ID: store.NewTokenID(e.scope.Name, key, id), Expires: time.UnixMilli(time.Now().Add(long).UnixMilli() / grain * grain),
 		Token: store.Token{State: state, Stamp: int64(store.Nonce() >> 1), Fingerprint: store.Fingerprint([]byte(id))},
 	}
 }
