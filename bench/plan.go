@@ -19,9 +19,9 @@ var (
 	everysec = store{redis: testenv.Redis7, args: "--appendfsync everysec"}
 	always   = store{redis: testenv.Redis7, args: "--appendfsync always"}
 	postgres = store{postgres: true}
-	// Redis's histograms of latency would count as memory for tokens.
-	redis7 = store{redis: testenv.Redis7, args: "--latency-tracking no"}
-	redis8 = store{redis: testenv.Redis8, args: "--latency-tracking no"}
+	// Redis's histograms of latency and its log of slow commands would count as memory for tokens.
+	redis7 = store{redis: testenv.Redis7, args: "--latency-tracking no --slowlog-max-len 0"}
+	redis8 = store{redis: testenv.Redis8, args: "--latency-tracking no --slowlog-max-len 0"}
 )
 
 // contender is a program with its settings and, once it is in a workload, its task.

@@ -13,14 +13,18 @@ import (
 //
 //	packed token    twice the expiry in grains, plus one if dead 4, the end of the fence 3,
 //	                fingerprint 8, stamp 8, result
-//	compact entity  compactMark plus the number of tokens 1, number 8,
-//	                version 1 (or longVersion and 8), schema (a varint, its top bit last), body,
-//	                and for each token its id 16 and the packed token, which has no result
+//	compact entity  compactMark plus the number of tokens 1,
+//	                for each token its id 16 and the packed token, which has no result,
+//	                number 8, version 1 (or longVersion and 8), schema (a varint, its top bit last), body
+//
+// The oldest token comes last, and its stamp is usually the entity's number. Those eight bytes are
+// then stored once, and the first byte has sharedMark.
 const (
 	packedSize   = 23
 	recordedSize = len(store.TokenID{}) + packedSize
 
 	compactMark = 0x80
+	sharedMark  = 0x10
 	longVersion = 0xff
 	toPack      = 8 // see commit.lua
 )
@@ -80,25 +84,30 @@ func appendCompact(b []byte, e *store.Entity) []byte {
 
 func isCompact(record string) bool { return record != "" && record[0] >= compactMark }
 
-// splitRecord cuts the tokens off an entity's record. Both parts are empty if it is too short for them.
+// splitRecord returns a compact record from its number on, and its tokens. Both are empty for any
+// other record, and for one that is too short.
 func splitRecord(record string) (entity, tokens string) {
 	if !isCompact(record) {
-		return record, ""
-	}
-	at := len(record) - recordedSize*int(record[0]-compactMark)
-	if at < 0 {
 		return "", ""
 	}
-	return record[:at], record[at:]
+	end := 1 + recordedSize*int(record[0]%sharedMark)
+	numberAt := end
+	if record[0]&sharedMark != 0 {
+		numberAt -= 8
+	}
+	if end > len(record) || numberAt < 1 {
+		return "", ""
+	}
+	return record[numberAt:], record[1:end]
 }
 
 func parseCompact(record string) (store.Entity, error) {
 	s, _ := splitRecord(record)
-	if len(s) < 10 || s[9] == longVersion && len(s) < 18 {
+	if len(s) < 9 || s[8] == longVersion && len(s) < 17 {
 		return store.Entity{}, errDamaged
 	}
-	e := store.Entity{Number: int64(uint64At(s, 1)), Version: int64(s[9])}
-	if s = s[10:]; e.Version == longVersion {
+	e := store.Entity{Number: int64(uint64At(s, 0)), Version: int64(s[8])}
+	if s = s[9:]; e.Version == longVersion {
 		e.Version, s = int64(uint64At(s, 0)), s[8:]
 	}
 	schema, size := binary.Uvarint([]byte(s[:min(len(s), binary.MaxVarintLen32)]))

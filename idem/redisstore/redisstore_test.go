@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -249,6 +250,31 @@ func TestStoredLayout(t *testing.T) {
 		if got := client.Get(ctx, name).Val(); got != want {
 			t.Errorf("%q holds %q, want %q; the keys are %q", name, got, want, client.Keys(ctx, "*orders*").Val())
 		}
+	}
+}
+
+func TestStoredLayoutOfFormat2(t *testing.T) {
+	t.Parallel()
+	ctx, client := t.Context(), testenv.Redis(t, testenv.Redis7).Client(t)
+	b := open(t, client, Config{})
+	claim := newClaim(bind(t, b), true, "o-1", "")
+	claim.Fence = 0x0f0e0d0c
+	claim.Groups[0].Tokens[0] = store.ClaimToken{ID: store.TokenID([]byte("0123456789abcdef")), Fingerprint: 2, Stamp: 3}
+	claim.Groups[1].Tokens[0] = store.ClaimToken{ID: store.TokenID([]byte("4123456789abcdef")), Fingerprint: 2, Stamp: 3}
+	must(t, b.Claim(ctx, claim))
+	must(t, b.Commit(ctx, newCommit(claim)))
+
+	const zeros, stem, bucket = "\x00\x00\x00\x00\x00\x00\x00", "of:{d2}", "\x00\x00\x00\x00"
+	token := client.HGet(ctx, stem+"t"+bucket, "4123456789abcdef").Val()
+	if len(token) != packedSize || token[4:] != "\x0e\x0d\x0c"+zeros+"\x02"+zeros+"\x03" ||
+		time.Until(time.UnixMilli(int64(uint32At(token, 0))*2048)).Round(10*time.Minute) != time.Hour {
+		t.Fatalf("the table holds %q", token)
+	}
+	if got := client.Get(ctx, stem+"6:orders:eo-1").Val(); got != "\x910123456789abcdef"+token+"\x01\x00state" {
+		t.Errorf("the record is %q", got)
+	}
+	if got := client.HGet(ctx, stem+"6:orders:N"+bucket, zeros+"\x03").Val(); got != "o-1" {
+		t.Errorf("the number leads to %q", got)
 	}
 }
 

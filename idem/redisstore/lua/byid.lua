@@ -2,7 +2,7 @@
 
 local values, room = {}, tonumber(ARGV[3])
 for i = 4, #ARGV do
-  local token, expires = findPacked(ARGV[i])
+  local token, expires = findPacked(ARGV[i], '')
   if not token then
     token = call('GET', ARGV[i])
     expires = token and call('PEXPIRETIME', ARGV[i]) or 0

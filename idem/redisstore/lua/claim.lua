@@ -54,8 +54,9 @@ local packed, t, k = {}, 0, 0
 for group = 1, #shape / 2 do
   local count, keyed = groupSize(shape, group)
   k = keyed and k + 1 or k
+  local recorded = keyed and tokensOf(records[k]) or ''
   for i = t + 1, t + count do
-    packed[i] = findPacked(ARGV[tokenAt + i], keyed and records[k])
+    packed[i] = findPacked(ARGV[tokenAt + i], recorded)
   end
   t = t + count
 end

@@ -44,7 +44,7 @@ if table.concat(heads) ~= ARGV[3] then
     local count, keyed = groupSize(shape, group)
     k = keyed and k + 1 or k
     for i = t + 1, t + count do
-      heads[i] = sub(findPacked(ARGV[tokenAt + i], keyed and stored[T + K + k]) or heads[i], 1, HEAD)
+      heads[i] = sub(findPacked(ARGV[tokenAt + i], tokensOf(keyed and stored[T + K + k])) or heads[i], 1, HEAD)
     end
     t = t + count
   end
@@ -83,7 +83,7 @@ local function putToken(name, token, tokens)
     n = n + 1
     ended[n] = name
     if tokens and #token == BARE and #tokens < MOST * ENTRY then
-      return tokens .. sub(name, -16) .. expiries[state] .. sub(token, 2)
+      return sub(name, -16) .. expiries[state] .. sub(token, 2) .. tokens
     end
     local t = tokenTable(name)
     put(t, sub(name, -16), expiries[state] .. sub(token, 2))
@@ -102,7 +102,7 @@ for group = 1, #shape / 2 do
   end
   if entity ~= '' and isCompact(entity) then
     had = tokensOf(old)
-    if #had == MOST * ENTRY and expiryAt(had, 17) < now then
+    if #had == MOST * ENTRY and expiryAt(had, #had - ENTRY + 17) < now then
       had = unexpired(had)
     end
   elseif entity ~= '' then

@@ -5,8 +5,18 @@
 
 local EXPIRES, rootSize = 22, #KEYS[2]
 
+-- numberAt returns where a record's number begins.
+local function numberAt(record)
+  local mark = byte(record)
+  if mark < COMPACT then
+    return 10
+  end
+  return 2 + ENTRY * (mark % SHARED) - (mark >= COMPACT + SHARED and 8 or 0)
+end
+
 local function numberOf(record)
-  return isCompact(record) and sub(record, 2, 9) or sub(record, 10, 17)
+  local at = numberAt(record)
+  return sub(record, at, at + 7)
 end
 
 -- versionOf returns eight bytes, which are zeros for an absent record.
@@ -16,17 +26,13 @@ local function versionOf(record)
   elseif not isCompact(record) then
     return sub(record, 2, 9)
   end
-  local short = byte(record, 10)
-  return short < 255 and string.char(0, 0, 0, 0, 0, 0, 0, short) or sub(record, 11, 18)
+  local at = numberAt(record) + 8
+  local short = byte(record, at)
+  return short < 255 and string.char(0, 0, 0, 0, 0, 0, 0, short) or sub(record, at + 1, at + 8)
 end
 
 local function numberTable(name)
   return openTable(sub(name, 1, rootSize) .. 'N')
-end
-
--- tokensOf returns a record's tokens end to end.
-local function tokensOf(record)
-  return isCompact(record) and sub(record, tokensAt(record)) or ''
 end
 
 -- unexpired also returns the earliest expiry.
@@ -42,7 +48,11 @@ local function unexpired(tokens)
 end
 
 local function withTokens(record, tokens)
-  return string.char(COMPACT + #tokens / ENTRY) .. sub(record, 2, tokensAt(record) - 1) .. tokens
+  local mark, at = COMPACT + #tokens / ENTRY, numberAt(record)
+  if sub(tokens, -8) == sub(record, at, at + 7) then
+    mark, at = mark + SHARED, at + 8
+  end
+  return string.char(mark) .. tokens .. sub(record, at)
 end
 
 -- spill puts the tokens of the named record into the table.

@@ -1,11 +1,11 @@
 -- Where a finished token lies, once a consumer's worker has committed it.
 --
--- If the commit writes an entity that does not expire, the token goes at the end of that
+-- If the commit writes an entity that does not expire, the token goes at the start of that
 -- entity's record, which takes no command of its own. Any other goes into its shard's
 -- table, which has the tokens' names without their ids. So does one that has a result, or
 -- that finds the record full. Packed tokens count before a loose one of the same id.
 
-local COMPACT = 128 -- plus the number of its tokens, the first byte of a record that can hold some
+local COMPACT, SHARED = 128, 16 -- parts of the first byte of a record that can hold tokens; see packed.go
 local ENTRY, MOST = 39, 8 -- the size of a token there, and their number
 local GRAIN = 4096 -- a packed token's expiry is a multiple of this
 
@@ -13,9 +13,9 @@ local function isCompact(record)
   return record and byte(record) >= COMPACT
 end
 
--- tokensAt returns where a compact record's tokens begin.
-local function tokensAt(record)
-  return #record + 1 - ENTRY * (byte(record) - COMPACT)
+-- tokensOf returns a record's tokens end to end, the newest first.
+local function tokensOf(record)
+  return isCompact(record) and sub(record, 2, 1 + ENTRY * (byte(record) % SHARED)) or ''
 end
 
 local function tokenTable(name)
@@ -42,17 +42,15 @@ local function loosen(value)
   end
 end
 
--- findPacked takes a token's name, and its key's record if there is one. It answers as loosen.
-local function findPacked(name, record)
+-- findPacked takes a token's name, and the tokens in its key's record. It answers as loosen.
+local function findPacked(name, tokens)
   local id = sub(name, -16)
-  if isCompact(record) then
-    local at = string.find(record, id, tokensAt(record), true)
-    while at do
-      if (#record + 1 - at) % ENTRY == 0 and expiryAt(record, at + 16) >= now then
-        return loosen(sub(record, at + 16, at + ENTRY - 1))
-      end
-      at = string.find(record, id, at + 1, true)
+  local at = tokens ~= '' and string.find(tokens, id, 1, true)
+  while at do
+    if at % ENTRY == 1 and expiryAt(tokens, at + 16) >= now then
+      return loosen(sub(tokens, at + 16, at + ENTRY - 1))
     end
+    at = string.find(tokens, id, at + 1, true)
   end
   local value = get(tokenTable(name), id)
   if value then

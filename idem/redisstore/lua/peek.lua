@@ -5,4 +5,4 @@
 -- Answers {the token, something if tokens must be looked for by their ids}.
 
 local record = ARGV[4] ~= '' and call('GET', ARGV[4])
-return {findPacked(ARGV[3], record) or call('GET', ARGV[3]), call('GET', KEYS[2] .. 'i')}
+return {findPacked(ARGV[3], tokensOf(record)) or call('GET', ARGV[3]), call('GET', KEYS[2] .. 'i')}

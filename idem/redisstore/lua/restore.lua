@@ -47,7 +47,7 @@ saveEntities()
 
 for _ = 1, tonumber(ARGV[5]) do
   local name, token, expires = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
-  local stored = ARGV[at + 3] == '1' and (findPacked(name) or call('GET', name))
+  local stored = ARGV[at + 3] == '1' and (findPacked(name, '') or call('GET', name))
   if expires > now and (not stored or supersedes(token, stored)) then
     local t, id = tokenTable(name), sub(name, -16)
     if ARGV[at + 4] == '1' then
