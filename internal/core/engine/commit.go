@@ -40,7 +40,7 @@ func (c *committer) run() {
 			c.giveUp(err)
 			return
 		}
-		commit.Recycle()
+		commit.Recycle(spareTurns.keep, spareDeliveries.keep)
 	}
 }
 

@@ -135,7 +135,7 @@ func (in *intake) receive(msg *broker.Delivery) error {
 	}
 
 	a := arrival{
-		Delivery: scheduler.NewDelivery(),
+		Delivery: spareDeliveries.take(),
 		meta:     handling.Meta{Consumer: in.cfg.Name, Subject: msg.Subject, Header: msg.Header, Stream: in.from.Stream, Sequence: msg.Sequence, Stored: msg.Stored},
 		data:     msg.Data,
 	}

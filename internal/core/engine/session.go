@@ -120,7 +120,7 @@ func (s *session) run(ctx context.Context) error {
 func (s *session) assemble(ctx context.Context) (err error) {
 	s.pipeline = &pipeline{host: s.Host, tick: host.NewSignal(), scheduler: scheduler.New(s.Host.Now(), scheduler.Config{
 		Rules: &s.cfg.Rules, Policy: s.mode.policy(), Concurrency: s.cfg.Concurrency, Lease: s.cfg.Lease, ReplayUntil: s.binding.replay.Awaited(),
-		Timeout: s.cfg.Timeout, Breaker: s.cfg.Breaker, MaxHeld: s.cfg.MaxHeld, Cumulative: s.binding.source.AcksAll(),
+		Timeout: s.cfg.Timeout, Breaker: s.cfg.Breaker, MaxHeld: s.cfg.MaxHeld, NewTurn: spareTurns.take, Cumulative: s.binding.source.AcksAll(),
 		AckSubject: func(sequence, number uint64) string {
 			return broker.AckSubject(s.binding.source.Stream, s.binding.source.Name, sequence, number)
 		},

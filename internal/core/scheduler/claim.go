@@ -41,18 +41,19 @@ func (s *Scheduler) NextClaim(c *Claim) bool {
 	c.tokens = c.tokens[:0]
 	s.claiming, s.alone = true, s.lanes.suspects.len() > 0
 	if c.Alone = s.alone; s.alone {
-		c.add(s.lanes.suspects.pop(), 1)
+		c.add(s.cfg.NewTurn(), s.lanes.suspects.pop(), 1)
 		return true
 	}
 	for n := s.load.claimable(); n > 0 && s.lanes.ready.len() > 0 && len(c.tokens) < store.MaxBatch; n-- {
 		ln := s.lanes.ready.pop()
-		c.add(ln, min(ln.window, store.MaxBatch-len(c.tokens)))
+		c.add(s.cfg.NewTurn(), ln, min(ln.window, store.MaxBatch-len(c.tokens)))
 	}
 	return true
 }
 
-func (c *Claim) add(ln *lane, n int) {
-	t, first := newTurn(ln, n, c.seen), len(c.tokens)
+func (c *Claim) add(t *Turn, ln *lane, n int) {
+	first := len(c.tokens)
+	t.fill(ln, n, c.seen)
 	t.alone = c.Alone
 	for i := range t.items {
 		job := &t.items[i].Job

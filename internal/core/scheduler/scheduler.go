@@ -40,6 +40,8 @@ type Config struct {
 	MaxHeld int
 	// AckSubject is broker.AckSubject, for the source.
 	AckSubject func(sequence, number uint64) string
+	// NewTurn returns a zero Turn, or one from Commit.Recycle.
+	NewTurn func() *Turn
 	// Cumulative says that an ack of the source settles all earlier messages too. It needs the
 	// Ordered policy, and one lane.
 	Cumulative bool

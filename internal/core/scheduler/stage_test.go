@@ -152,6 +152,7 @@ func (s *stage) start(args []string) {
 	}
 	cfg := scheduler.Config{Rules: &s.rules, Policy: scheduler.Unordered{}, Lease: lease, Concurrency: int(s.number(cmp.Or(set["concurrency"], "4")))}
 	cfg.Timeout, cfg.Breaker, cfg.MaxHeld = s.duration(cmp.Or(set["timeout"], "0")), set["breaker"] != "", int(s.number(cmp.Or(set["held"], "0")))
+	cfg.NewTurn = func() *scheduler.Turn { return new(scheduler.Turn) }
 	cfg.AckSubject = func(sequence, _ uint64) string { return fmt.Sprint(sequence) }
 	if set["rate"] != "" {
 		s.rules.Rate = gate.Rate{N: int(s.number(set["rate"])), Per: time.Second}

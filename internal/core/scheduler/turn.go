@@ -86,9 +86,8 @@ func (t *Turn) leases() store.Leased {
 	return leased
 }
 
-// newTurn moves up to n of a lane's messages into a turn. seen is scratch space.
-func newTurn(ln *lane, n int, seen map[store.TokenID]int) *Turn {
-	t := spareTurns.Get().(*Turn)
+// fill moves up to n of a lane's messages into an empty turn. seen is scratch space.
+func (t *Turn) fill(ln *lane, n int, seen map[store.TokenID]int) {
 	if t.items == nil {
 		t.items = t.first[:0]
 	}
@@ -116,7 +115,6 @@ func newTurn(ln *lane, n int, seen map[store.TokenID]int) *Turn {
 		delete(seen, t.items[i].Token)
 	}
 	ln.queue = slices.Delete(ln.queue, 0, taken)
-	return t
 }
 
 // twinOf reports whether a delivery with another's token needs nothing but that one's answer. One with
