@@ -70,7 +70,7 @@ func (c *Consumer) readPartitions(ctx context.Context, s *Status, stands *standi
 		shown := Partition{Partition: n, Backlog: p.Backlog, Unsettled: p.Unsettled, OldestSequence: p.Oldest.Sequence, OldestAge: p.Age.Seconds()}
 		if p.Owner != nil {
 			shown.Owner, shown.Host, shown.PID = p.Owner.ID, p.Owner.Host, p.Owner.PID
-		} else {
+		} else if !p.Awaited {
 			unowned = append(unowned, n)
 		}
 		s.Partitions = append(s.Partitions, shown)

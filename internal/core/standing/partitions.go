@@ -16,6 +16,8 @@ import (
 // known only of its share as a whole.
 type Partition struct {
 	Owner *registry.Worker // or nil
+	// Awaited says that a worker without trouble is due it, and takes it once it is free.
+	Awaited bool
 	Count
 	// Oldest is its first message in the source that is not settled, or zero. Age is by NATS's clock.
 	Oldest durable.Position
@@ -30,7 +32,11 @@ func (s *Standing) Partitions(ctx context.Context, b broker.Reader, workers []re
 	}
 	firsts := map[start]durable.Position{}
 	for n, source := range s.Source.parts {
-		p := Partition{Owner: s.owner(n, workers), Count: source.Count}
+		p := Partition{Owner: s.seated(workers, func(seat *registry.Seat) bool { return seat.Holds.Layout == s.Layout && seat.Holds.Has(n) }), Count: source.Count}
+		due := s.seated(workers, func(seat *registry.Seat) bool {
+			return seat.Due.Layout != s.Layout && seat.Due.Len() > 0 || seat.Due.Has(n)
+		})
+		p.Awaited = due != nil && due.Trouble == ""
 		if s.Inbox.parts != nil {
 			p.Count = p.plus(s.Inbox.parts[n].Count)
 		}
@@ -60,12 +66,12 @@ func (s *Standing) Partitions(ctx context.Context, b broker.Reader, workers []re
 	return all, nil
 }
 
-// owner returns the live worker that holds a partition, or nil.
-func (s *Standing) owner(n int, workers []registry.Worker) *registry.Worker {
+// seated returns the first live worker with such a seat, or nil.
+func (s *Standing) seated(workers []registry.Worker, such func(*registry.Seat) bool) *registry.Worker {
 	for i := 0; s.table != nil && i < len(s.table.Seats); i++ {
 		seat := &s.table.Seats[i]
 		w := slices.IndexFunc(workers, func(w registry.Worker) bool { return w.ID == seat.Worker })
-		if w >= 0 && seat.Holds.Layout == s.Layout && seat.Holds.Has(n) {
+		if w >= 0 && such(seat) {
 			return &workers[w]
 		}
 	}
