@@ -9,7 +9,9 @@
 //
 // A fixture never changes once its format is released. If the test fails, users'
 // data would fail in the same way: make the code read it. After raising
-// store.Format, add the new format's fixtures with
+// ownmsg.Format, write the new format's fixtures with
 //
 //	go test ./cmd/orderworker/internal/compat -run TestRecord -record
+//
+// That can be repeated until the format is released; then raise the constant released.
 package compat

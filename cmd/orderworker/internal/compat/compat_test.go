@@ -21,17 +21,17 @@ import (
 	"github.com/onceflow/onceflow/idem"
 	"github.com/onceflow/onceflow/internal/core/durable"
 	"github.com/onceflow/onceflow/internal/core/registry"
-	"github.com/onceflow/onceflow/internal/store"
+	"github.com/onceflow/onceflow/internal/format/ownmsg"
 	"github.com/onceflow/onceflow/internal/testing/rig"
 	"github.com/onceflow/onceflow/internal/testing/testenv"
 )
 
 func TestEveryFormatCarriesOn(t *testing.T) {
-	for format := 1; format <= store.Format; format++ {
+	for format := 1; format <= ownmsg.Format; format++ {
 		for name, start := range storeServers {
 			t.Run(fmt.Sprint("format", format, "/", name), func(t *testing.T) {
 				t.Parallel()
-				open(t, folder(format, name), start(t)).carryOn()
+				open(t, format, name, start(t)).carryOn()
 			})
 		}
 	}
@@ -44,11 +44,11 @@ func TestEveryFormatCanBeMoved(t *testing.T) {
 		{"redis", "copy", "postgres"}, {"postgres", "copy", "redis"}, {"sqlite", "copy", "mariadb"}, {"mariadb", "copy", "sqlite"},
 		{"redis", "import", "redis"}, {"sqlite", "import", "postgres"},
 	}
-	for format := 1; format <= store.Format; format++ {
+	for format := 1; format <= ownmsg.Format; format++ {
 		for _, way := range ways {
 			t.Run(fmt.Sprint("format", format, "/", way), func(t *testing.T) {
 				t.Parallel()
-				f, to := open(t, folder(format, way[0]), storeServers[way[0]](t)), storeServers[way[2]](t).open(t)
+				f, to := open(t, format, way[0], storeServers[way[0]](t)), storeServers[way[2]](t).open(t)
 				for _, c := range rig.Must(admin.New(f.JS, f.Store).Consumers(t.Context()))(t) {
 					if way[1] == "copy" {
 						rig.Must(c.Copy(t.Context(), to, admin.Transfer{}))(t)
@@ -84,16 +84,32 @@ func (f fixture) carryOn() {
 type fixture struct {
 	*app
 	notes
+	format int
 }
 
-func open(t *testing.T, dir string, server storeServer) fixture {
-	read := func(file string) []byte { return rig.Must(os.ReadFile(filepath.Join(dir, file)))(t) }
+func open(t *testing.T, format int, name string, server storeServer) fixture {
+	read := func(file string) []byte { return rig.Must(os.ReadFile(filepath.Join(folder(format, name), file)))(t) }
 	server.load(t, string(read(server.file())))
-	f := fixture{app: newApp(t, server.open(t))}
+	f := fixture{app: newApp(t, server.open(t)), format: format}
 	f.OK(json.Unmarshal(read("notes.json"), &f.notes))
 	f.loadStreams(string(read("streams.txt")))
 	f.CreateStream(jetstream.StreamConfig{Name: "LATE", Subjects: []string{"late.>"}})
+	if format > 1 {
+		f.moveHomes()
+	}
 	return f
+}
+
+// moveHomes tells the store of the streams that have been made again, since it would otherwise
+// take them for those of another NATS installation.
+func (f fixture) moveHomes() {
+	t, ctx := f.T, f.T.Context()
+	info := func(stream string) *jetstream.StreamInfo { return rig.Must(f.JS.Stream(ctx, stream))(t).CachedInfo() }
+	for _, c := range rig.Must(admin.New(f.JS, f.Store).Consumers(ctx))(t) {
+		name := c.Name()
+		r := registry.Registry{Store: f.Backend(), Consumer: name}
+		f.OK(r.Move(ctx, registry.Site{Source: info(rig.Must(r.Binding(ctx))(t).Stream), Own: info(ownmsg.Names(name).Stream())}))
+	}
 }
 
 func (a *app) equal(what string, got, want any) {
@@ -205,11 +221,15 @@ func (f fixture) checkOrder() {
 	f.equal("the order and its payment", []string{trail.Keys[0].FoundBy, trail.Keys[len(trail.Keys)-1].Key}, []string{"attribute", "stripe:pi_1"})
 }
 
-// checkFinding looks for the order, which has neither attributes nor index entries.
+// checkFinding looks for the order, which in format 1 has neither attributes nor index entries.
 func (f fixture) checkFinding() {
 	t, ctx := f.T, f.T.Context()
 	c := rig.Must(admin.New(f.JS, f.Store).Consumer(ctx, "orders"))(t)
-	for text, by := range map[string]string{f.Reference: "reference", "pi_1": "data"} {
+	payment := "attribute"
+	if f.format == 1 {
+		payment = "data"
+	}
+	for text, by := range map[string]string{f.Reference: "reference", "pi_1": payment} {
 		e := rig.Must(c.Explain(ctx, text))(t)
 		f.equal("what "+text+" means", []string{e.Key, e.FoundBy}, []string{"o1", by})
 	}

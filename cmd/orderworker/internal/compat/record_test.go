@@ -22,6 +22,9 @@ import (
 
 var record = flag.Bool("record", false, "write the fixtures of the current format")
 
+// released is the highest format that has been released. The fixtures of a later one can be written again.
+const released = 1
+
 func folder(format int, name string) string {
 	return filepath.Join("testdata", fmt.Sprint("format", format), name)
 }
@@ -30,13 +33,13 @@ func folder(format int, name string) string {
 func TestRecord(t *testing.T) {
 	for name, start := range storeServers {
 		t.Run(name, func(t *testing.T) {
-			dir := folder(store.Format, name)
+			dir := folder(ownmsg.Format, name)
 			switch _, err := os.Stat(dir); {
 			case err != nil && !*record:
 				t.Fatalf("%v; write it with -run TestRecord -record", err)
-			case err == nil && *record:
-				t.Fatalf("%s exists, and is never overwritten: raise store.Format to store something else", dir)
-			case err == nil:
+			case *record && ownmsg.Format <= released:
+				t.Fatalf("%s is of a release, and is never overwritten: raise ownmsg.Format to store something else", dir)
+			case !*record:
 				return
 			}
 			t.Parallel()
