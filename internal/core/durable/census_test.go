@@ -35,6 +35,7 @@ func TestAShareIsBelievedOnlyAsItWasMadeAndWithinItsStream(t *testing.T) {
 		"as it was made":      {func(*jetstream.ConsumerInfo) {}, 8, false},
 		"made again, for new": {func(s *jetstream.ConsumerInfo) { s.Config.DeliverPolicy = jetstream.DeliverNewPolicy }, 0, false},
 		"made again, later":   {func(s *jetstream.ConsumerInfo) { startAt(&s.Config, 5) }, 0, false},
+		"beyond the filter":   {func(s *jetstream.ConsumerInfo) { s.Config.Metadata[partitionsKey] = "0,1/2/3" }, 0, false},
 		"ahead of the stream": {func(s *jetstream.ConsumerInfo) { s.Delivered.Stream = 11 }, 0, true},
 	} {
 		server := still{

@@ -117,7 +117,11 @@ func Shares(ctx context.Context, b broker.Broker, anchor *jetstream.ConsumerInfo
 // Believed reports whether a share's acks still say what is settled in a line. They do not if
 // somebody has edited it, or made it again with another start.
 func (s Share) Believed(anchor *jetstream.ConsumerInfo, l *Line) bool {
-	spec := Spec{Subjects: s.Set.Narrow(Filter(anchor.Config))}
+	filter := Filter(anchor.Config)
+	if s.Set.Layout.Check(filter) != nil { // somebody has edited the anchor
+		return false
+	}
+	spec := Spec{Subjects: s.Set.Narrow(filter)}
 	start, _ := strconv.ParseUint(s.Config.Metadata[startKey], 10, 64)
 	began := Movable(s.ConsumerInfo) && s.Config.OptStartTime == nil && s.Config.OptStartSeq == start
 	return s.era >= l.Era && began && len(spec.faults(s.Config)) == 0

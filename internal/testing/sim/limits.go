@@ -168,6 +168,9 @@ func (w *world) between(times []time.Time) time.Duration {
 
 // mayRepeat reports whether a message may have ended at all of the given times.
 func (w *world) mayRepeat(m *message, times []time.Time) bool {
+	if m.mayBeOutOfPlace() && m.sharesID && len(m.runs) == 0 && len(w.layouts) > 1 { // it is refused as it comes, and as it is redriven
+		return true
+	}
 	// The token of a parked event is as old as the run that parked it.
 	if before := slices.DeleteFunc(slices.Clone(m.begun), times[0].Before); len(before) > 0 {
 		times = append(before[len(before)-1:], times...)
