@@ -76,3 +76,23 @@ func TestADurableConsumerThatBeganWithNewMessagesCanBePartitioned(t *testing.T) 
 	r.Settle(startKeyed(r, partitioned(r, 2), keyed(echo)))
 	wantOut(t, r, "after")
 }
+
+// Such a message is named by its position, under its key by one worker and under none by the other.
+func TestALetterOfAMessageThatItsPartitionHasHandledIsRedrivenWithoutEffect(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	w := r.Start(consumer.NewKeyed(r.JS, r.Store, partitioned(r, 2), byKey, keyed(echo)))
+	r.AwaitShares(2)
+	blind := r.Start(consumer.NewKeyed(r.JS, r.Store, partitioned(r, 2), func(*msg) string { return "" }, keyed(echo)))
+	r.AwaitShares(1, 1)
+	r.Publish(event{Key: rig.KeyIn(0, 2)})
+	r.AwaitOut(1)
+	letter := r.Letters(1)[0]
+	blind.Stop()
+	r.AwaitShares(2)
+	r.OK(r.Own().Redrive(t.Context(), letter))
+	r.Settle(w)
+	if out := r.Out(); len(out) != 1 {
+		t.Errorf("OUT has %q", out)
+	}
+}

@@ -25,7 +25,6 @@ var partitionMutants = []mutant{
 	{"partitions/keyless-is-nobodys", "lost", plainSubjects + "keyed,garbled,calm", []overlay.Patch{
 		{File: "internal/format/partition/partition.go", Old: "return every || s.Has(p)", New: "return !every && s.Has(p)"},
 	}},
-	{"partitions/redrive-by-letter", "doubled", routed + "keyed,emits,resize,kill", core("handling/job.go", " || job.Meta.Key != l.Key) {", ") {")},
 	{"partitions/misplaced-is-handled", "reordered", routed + "keyed,misplaced,calm", core("engine/intake.go", "case l.Token > 0 && ", "case false && ")},
 
 	{"partitions/no-adoption", "reordered", plainSubjects + "keyed,emits,kill,output-full", core("relay/share.go", `return e.Key != "" && r.Mine(e.Key)`, "return false")},
