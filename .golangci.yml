@@ -193,6 +193,7 @@ linters:
             - iter
             - maps
             - math$
+            - math/bits
             - slices
             - strconv
             - strings

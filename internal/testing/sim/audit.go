@@ -275,7 +275,7 @@ func (w *world) checkSourceOrder(line []*run) {
 		if r.timer || r.parked || r.redriven && (!w.block || w.workload.facts) {
 			continue
 		}
-		if _, surplus := endings(r.message.runs, r.message.letters); surplus > 0 || r.message.mayBeOutOfPlace() || slices.ContainsFunc(r.message.copies, w.mayBeOvertaken) {
+		if _, surplus := endings(r.message.runs, r.message.letters); surplus > 0 || w.mayBeOutOfPlace(r.message) || slices.ContainsFunc(r.message.copies, w.mayBeOvertaken) {
 			continue
 		}
 		// A later copy counts only if those before it are lost.

@@ -134,8 +134,13 @@ func (w *world) mayBeOvertaken(c sourceCopy) bool {
 	return slices.ContainsFunc(w.skips, func(s skip) bool { return c.place > s.after && s.first <= c.Sequence && c.Sequence <= s.last })
 }
 
-// mayBeOutOfPlace: a message that some worker has found in the wrong partition keeps no order.
-func (m *message) mayBeOutOfPlace() bool { return len(m.misplaced) > 0 }
+// mayBeOutOfPlace: a message whose subject has the wrong partition keeps no order, even if workers
+// stop going by the subject before they come to it.
+func (w *world) mayBeOutOfPlace(m *message) bool {
+	return len(m.misplaced) > 0 || len(w.layouts) > 1 && slices.ContainsFunc(m.copies, func(c sourceCopy) bool {
+		return slices.ContainsFunc(w.layouts, func(by partition.Layout) bool { return misplaces(by, c.Subject, m) })
+	})
+}
 
 func (w *world) mayPurge() bool { return !w.leftAhead }
 
@@ -168,7 +173,7 @@ func (w *world) between(times []time.Time) time.Duration {
 
 // mayRepeat reports whether a message may have ended at all of the given times.
 func (w *world) mayRepeat(m *message, times []time.Time) bool {
-	if m.mayBeOutOfPlace() && m.sharesID && len(m.runs) == 0 && len(w.layouts) > 1 { // it is refused as it comes, and as it is redriven
+	if len(m.misplaced) > 0 && m.sharesID && len(m.runs) == 0 && len(w.layouts) > 1 { // it is refused as it comes, and as it is redriven
 		return true
 	}
 	// The token of a parked event is as old as the run that parked it.
