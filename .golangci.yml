@@ -194,6 +194,7 @@ linters:
             - maps
             - math$
             - math/bits
+            - math/bits
             - slices
             - strconv
             - strings
