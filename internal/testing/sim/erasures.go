@@ -192,7 +192,7 @@ func (w *world) checkErasures() {
 		}
 		for _, r := range w.chain(k) {
 			again := !r.timer && !r.redriven && len(r.message.copies) == 1 && slices.Contains(e.acked, r.message) && w.retention == longRetention
-			if int(r.number) <= e.runs || again && w.setBack == nil {
+			if int(r.number) <= e.runs || again && w.setBack == nil && !r.message.mayOutlastErasure() {
 				w.fail(revived, "%v is from before the lift, and is in the entity of %s", r, k.name)
 			}
 		}

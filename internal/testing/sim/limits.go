@@ -142,6 +142,9 @@ func (w *world) mayBeOutOfPlace(m *message) bool {
 	})
 }
 
+// mayOutlastErasure: the letter of a misplaced message has no key, and can be redriven after a lift.
+func (m *message) mayOutlastErasure() bool { return len(m.misplaced) > 0 }
+
 func (w *world) mayPurge() bool { return !w.leftAhead }
 
 // mayBeUnsettled reports whether a message of the source may be missing from the settled range,
