@@ -194,7 +194,6 @@ linters:
             - maps
             - math$
             - math/bits
-            - math/bits
             - slices
             - strconv
             - strings

@@ -173,8 +173,8 @@ func TestSubjectsThatCarryAPartitionAreReadOnce(t *testing.T) {
 	})
 
 	for _, l := range r.Letters(2) {
-		if !strings.Contains(l.Error, "belongs to partition") {
-			t.Errorf("a letter says %q", l.Error)
+		if !strings.Contains(l.Error, "belongs to partition") || l.Key == "" { // by which an erasure finds it
+			t.Errorf("the letter of key %q says %q", l.Key, l.Error)
 		}
 		r.OK(r.Own().Redrive(t.Context(), l))
 	}

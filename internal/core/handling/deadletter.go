@@ -1,6 +1,7 @@
 package handling
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/onceflow/onceflow/internal/core/build"
@@ -77,7 +78,7 @@ func (r *Run) addLetter(job *Job, cause error, blocking bool) (int64, error) {
 	entries, err := ownmsg.Letter{
 		ID: id, Time: r.clock.Now().UTC(), Consumer: m.Consumer, Build: build.Name(),
 		Error: text.Clip(cause.Error(), maxLetterError), Attempts: m.Attempt,
-		Key: m.Key, MessageID: m.ID, Stamp: m.Stamp, Unread: job.unread, ReusedID: job.reused, Blocking: blocking,
+		Key: cmp.Or(m.Key, job.strayKey), MessageID: m.ID, Stamp: m.Stamp, Unread: job.unread, ReusedID: job.reused, Blocking: blocking,
 		Stream: m.Stream, Sequence: m.Sequence, Stored: m.Stored.UTC(),
 		Timer: m.Timer, TimerID: job.timerID, Subject: m.Subject, Header: m.Header, Data: job.Data,
 	}.Entries(r.world.MaxPayload())

@@ -54,6 +54,8 @@ type Job struct {
 	careful bool      // the rows of each message that it acts for are written at once
 	erased  bool      // its key was, after it was stored
 
+	strayKey string // of a misplaced message, for its letter, by which an erasure finds that
+
 	change  *ownmsg.Change  // of a repair
 	verdict *ownmsg.Verdict // that has been published on it, or nil
 }
@@ -105,6 +107,7 @@ func (r *Rules) Identify(job *Job, meta Meta, data []byte) {
 func (r *Rules) Misplace(job *Job, inSubject, ofKey int) {
 	job.refusal = fmt.Errorf("the subject says partition %d, but key %q belongs to partition %d, where it could not be handled in order; "+
 		"correct the subject mapping or the producer. A redrive hands the message to the key's partition", inSubject, job.Meta.Key, ofKey)
+	job.strayKey = job.Meta.Key
 	job.Meta.Key, job.unread, job.Final, job.value, job.Gate = "", true, true, nil, gate.Group{}
 	r.nameByPosition(job)
 }
@@ -156,7 +159,7 @@ func (r *Rules) IdentifyInbox(job *Job, meta Meta, kind ownmsg.Kind, l *ownmsg.L
 	// A message that can be read at last takes its own id, which has no token
 	// yet: its producer's duplicates may be dead letters too.
 	// One that has got a key may even have been handled by that key's partition.
-	if l.Unread && (job.Fingerprint != 0 || job.Meta.Key != l.Key) {
+	if l.Unread && (job.Fingerprint != 0 || job.Meta.Key != "") {
 		return
 	}
 	job.Meta.ID = l.MessageID
@@ -166,7 +169,10 @@ func (r *Rules) IdentifyInbox(job *Job, meta Meta, kind ownmsg.Kind, l *ownmsg.L
 // LetterTokens returns the key and the tokens, of which the commit that made a dead letter has
 // finished one. If that was a redrive's, or the letter is a parked event's, they are older.
 func (r *Rules) LetterTokens(l *ownmsg.Letter) (group string, tokens []store.TokenID) {
-	job := Job{Meta: Meta{Key: l.Key}}
+	var job Job
+	if !l.Unread {
+		job.Meta.Key = l.Key
+	}
 	for _, space := range []string{userIDs, positionIDs, timerIDs} {
 		r.name(&job, space, l.MessageID)
 		tokens = append(tokens, job.Token)

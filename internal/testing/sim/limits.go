@@ -142,7 +142,7 @@ func (w *world) mayBeOutOfPlace(m *message) bool {
 	})
 }
 
-// mayOutlastErasure: the letter of a misplaced message has no key, and can be redriven after a lift.
+// mayOutlastErasure: a misplaced message can become a letter after the erasure, and be redriven after a lift.
 func (m *message) mayOutlastErasure() bool { return len(m.misplaced) > 0 }
 
 func (w *world) mayPurge() bool { return !w.leftAhead }
