@@ -2,6 +2,7 @@ package eventfile
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/csv"
 	"encoding/gob"
 	"errors"
@@ -11,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 )
 
 // readCSV yields the bad rows or, if there are none, the events. One amount in the wrong unit puts
@@ -65,13 +68,16 @@ func readTable(text *bufio.Reader, h header, visit func(Record) error) error {
 		return err
 	}
 	var (
-		reader  = newCSVReader(text, h.delimiter)
+		read    bytes.Buffer // what the reader has taken and not yet returned
+		reader  = newCSVReader(io.TeeReader(text, &read), h.delimiter)
 		t       = table{delimiter: h.delimiter}
 		wrapped int // the line breaks within cells so far
 	)
 	at := func(line int) Record { return Record{Line: h.line - 1 + line, Row: h.line - 1 + line - wrapped} }
 	for {
+		start := reader.InputOffset()
 		cells, err := reader.Read()
+		raw := read.Next(int(reader.InputOffset() - start))
 		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
 			r := at(syntax.StartLine)
 			r.Err = fmt.Errorf(`%w; a cell with a " must be in quotes, with that " doubled`, syntax.Err)
@@ -82,7 +88,7 @@ func readTable(text *bufio.Reader, h header, visit func(Record) error) error {
 			for i, cell := range cells {
 				wrapped, cells[i] = wrapped+strings.Count(cell, "\n"), strings.TrimFunc(cell, isPadding)
 			}
-			err = t.add(r, cells, visit)
+			err = t.add(r, cells, raw, visit)
 		}
 		if err != nil {
 			return unlessEOF(err)
@@ -110,6 +116,10 @@ func skipTitle(text *bufio.Reader, h header, visit func(Record) error) error {
 type table struct {
 	delimiter rune
 	columns   columns
+	header    Record
+	names     []string // of the columns, as they are written
+	missing   []string // the columns whose lack has been reported
+	spill     spill
 	// A delimiter in a cell without quotes shifts the cells after it, and may push out only an empty one.
 	// So a row may be wider than the header only if every row is as wide, as when each ends in a delimiter.
 	first Record
@@ -117,14 +127,17 @@ type table struct {
 	rows  int
 }
 
-func (t *table) add(r Record, cells []string, visit func(Record) error) error {
+func (t *table) add(r Record, cells []string, raw []byte, visit func(Record) error) error {
 	filled := func(cell string) bool { return cell != "" }
 	if !slices.ContainsFunc(cells, filled) {
 		return nil
 	}
 	if c := columnsOf(cells); len(c.lacks()) == 0 { // files that were joined have one each
-		*t = table{delimiter: t.delimiter, columns: c}
+		*t = table{delimiter: t.delimiter, columns: c, header: r, names: cells}
 		return nil
+	}
+	if lacks, err := t.lacksColumn(cells, visit); lacks {
+		return err
 	}
 	if t.rows++; t.rows == 1 {
 		t.first, t.width = r, len(cells)
@@ -146,7 +159,34 @@ func (t *table) add(r Record, cells []string, visit func(Record) error) error {
 	if t.rows == 1 && r.Err != nil {
 		t.width = 0
 	}
+	if r.Err == nil && t.delimiter == ',' {
+		for _, ambiguous := range t.spill.add(t, r, cells, raw) {
+			if err := visit(ambiguous); err != nil {
+				return err
+			}
+		}
+	}
 	return visit(r)
+}
+
+// lacksColumn reports whether a row's type needs a column that the header lacks. That is
+// the header's fault, and is told once.
+func (t *table) lacksColumn(cells []string, visit func(Record) error) (bool, error) {
+	kind := t.columns.cell(cells, "type")
+	i := slices.IndexFunc(fieldsOf[kind], func(f order.Field) bool { return t.columns.index(f.Name) < 0 })
+	if i < 0 || slices.Contains(t.missing, fieldsOf[kind][i].Name) {
+		return i >= 0, nil
+	}
+	r, f := t.header, fieldsOf[kind][i]
+	t.missing = append(t.missing, f.Name)
+	r.Err = fmt.Errorf("the header has no column %s, which %s needs", f.Name, kind)
+	if like := slices.IndexFunc(t.names, func(name string) bool { return strings.Contains(fold(name), fold(f.Name)) }); like >= 0 {
+		r.Err = fmt.Errorf("%w; if that is %.64q, rename it", r.Err, t.names[like])
+		if f.Number {
+			r.Err = fmt.Errorf("%w, and see that it holds minor units, such as 4999 for 49.99", r.Err)
+		}
+	}
+	return true, visit(r)
 }
 
 func (t *table) tooWide(cells int) error {

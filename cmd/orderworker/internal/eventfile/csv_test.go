@@ -74,6 +74,8 @@ func TestEveryFieldOfEveryTypeIsAColumn(t *testing.T) {
 			names, cells = append(names, f.Name), append(cells, "x"+f.Name)
 			if f.Name == "type" {
 				cells[len(cells)-1] = eventType
+			} else if f.Name == "currency" {
+				cells[len(cells)-1] = "EUR"
 			} else if f.Number {
 				cells[len(cells)-1] = "12"
 			}
@@ -88,7 +90,17 @@ func TestEveryFieldOfEveryTypeIsAColumn(t *testing.T) {
 func TestABadRowRefusesTheWholeFile(t *testing.T) {
 	const top, good = "id,type,order_id,amount,currency,note\n", "e1,order.created,A,1,EUR,\n"
 	third := func(row string) string { return top + good + row + "\n" + good }
+	const last, row = "id,type,order_id,currency,amount,", "\ne,order.created,A,EUR,"
 	for file, want := range map[string]string{
+		last + "note" + row + "49,99":                                       "row 2: its amount may be 49,99",
+		last + "Order Comments,tag" + row + "49,9 €,x":                      "row 2: its amount may be",
+		last + "note" + row + "4,999":                                       "row 2: its amount may be 4,999",
+		last + "Kunde" + row + "49,99" + row + "50":                         "row 2: its amount may be 49,99",
+		last + "Kunde" + row + "50,Ute" + row + "49,99":                     "row 3: its amount may be 49,99",
+		third(`e,order.created,A,1,EURO,`):                                  "row 3: currency EURO is not a code",
+		third(`e,order.created,A,1,ERU,`):                                   "row 3: currency ERU is not a code",
+		"id,type,order_id,currency,Amount (EUR)" + row + "1" + row + "2":    `row 1: the header has no column amount, which order.created needs; if that is "Amount (EUR)", rename it`,
+		"id,type,order_id\ne,payment.failed,A":                              "row 1: the header has no column payment_id",
 		third(`e,order.created,A,"49,99",EUR,`):                             "row 3: amount 49,99 is ambiguous",
 		third(`e,order.created,A,49.00,EUR,`):                               "row 3: amount 49.00 is ambiguous",
 		third(`e,order.created,A,4 999,EUR,`):                               "row 3: amount 4 999 is ambiguous",
@@ -123,6 +135,22 @@ func TestABadRowRefusesTheWholeFile(t *testing.T) {
 		got := strings.Split(read(strings.NewReader(file)), "\n")
 		if len(got) != 3 || !strings.Contains(got[0], want) || got[1] != ErrRefused.Error() {
 			t.Errorf("%q\n got %q\nwant %s", file, got, want)
+		}
+	}
+}
+
+func TestHonestRowsAreNotRefused(t *testing.T) {
+	const top, row = "id,type,order_id,currency,amount,", "\ne,order.created,A,EUR,"
+	for _, file := range []string{
+		top + "quantity" + row + "49,99" + row + "49,1" + row + "49,1.5" + row + "49,\ne,order.shipped,A",
+		top + "quantity,note" + row + "49,12" + row + "49,2,gift",
+		top + "note" + row + `49,"99"` + row + `"49",99` + row + "49, 99" + row + "49,2026" + row + "49,2 boxes" + row + "49",
+		strings.ReplaceAll(top+"note"+row+"49,99", ",", ";"),
+		"id,type,currency,amount,order_id\ne,order.created,EUR,49,99\ne,order.created,EUR,49,A",
+		"id,type,order_id,amount,currency\ne,order.created,A,49,zwg\ne,order.created,A,49,HRK\ne,order.created,A,49,VES",
+	} {
+		if got := read(strings.NewReader(file)); strings.Count(got, `"amount":49,`) != strings.Count(file, "order.created") {
+			t.Errorf("%q gives\n%s", file, got)
 		}
 	}
 }

@@ -57,6 +57,14 @@ func (c columns) index(name string) int {
 	return slices.IndexFunc(c, func(f order.Field) bool { return f.Name == name })
 }
 
+// cell returns a row's cell for a field, or nothing.
+func (c columns) cell(cells []string, name string) string {
+	if i := c.index(name); i >= 0 && i < len(cells) {
+		return cells[i]
+	}
+	return ""
+}
+
 // lacks returns what keeps the columns from being a header.
 func (c columns) lacks() []string {
 	return slices.DeleteFunc(slices.Clone(required), func(name string) bool { return c.index(name) >= 0 })

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/text/currency"
 
 	"github.com/onceflow/onceflow/cmd/orderworker/internal/order"
 	"github.com/onceflow/onceflow/internal/cli/terminal"
@@ -16,7 +17,11 @@ import (
 
 const digits = "0123456789"
 
-var currencyCode = regexp.MustCompile(`^[A-Za-z0-9]+$`)
+// isCurrency knows the codes of ISO 4217, past and present. The list has those that are newer than the library's.
+func isCurrency(code string) bool {
+	_, err := currency.ParseISO(code)
+	return err == nil || slices.Contains([]string{"MRU", "SLE", "UYW", "VED", "VES", "XAD", "XCG", "ZWG"}, strings.ToUpper(code))
+}
 
 // damage is what spreadsheets and exporters make of text. Any of it would be a valid identifier,
 // though not the one that was meant.
@@ -37,11 +42,7 @@ var damage = []struct {
 
 // event returns a row as JSON. A row may lack its last cells. As in JSON, only the fields of its type count.
 func (c columns) event(cells []string) ([]byte, error) {
-	var fields []order.Field // none for an unknown type, which ParseEvent then names
-	if i := c.index("type"); i < len(cells) {
-		fields = fieldsOf[cells[i]]
-	}
-	object := []byte{'{'}
+	fields, object := fieldsOf[c.cell(cells, "type")], []byte{'{'} // no fields for an unknown type, which ParseEvent then names
 	for i, cell := range cells[:min(len(cells), len(c))] {
 		f := c[i]
 		// An amount such as 49,99 on any row shows that the column may be in major units.
@@ -80,8 +81,8 @@ func doubt(f order.Field, cell string) string {
 		return "is not valid UTF-8; save the file as UTF-8"
 	case f.Name == "currency" && isDigits(cell):
 		return "is a number, as when an amount with a decimal comma has slipped into the next cell"
-	case f.Name == "currency" && !currencyCode.MatchString(cell): // or a payment in EUR would be requested back
-		return "is not a code such as EUR"
+	case f.Name == "currency" && !isCurrency(cell): // or a payment in EUR would be requested back
+		return "is not a code of ISO 4217, such as EUR"
 	}
 	for _, d := range damage {
 		if d.pattern.MatchString(cell) {
@@ -89,16 +90,6 @@ func doubt(f order.Field, cell string) string {
 		}
 	}
 	return ""
-}
-
-// splitAmount names the likeliest cause of a row that is too wide: 49,99 without quotes.
-func (c columns) splitAmount(cells []string) error {
-	i := c.index("amount")
-	if i < 0 || len(cells) <= len(c) || !isDigits(cells[i]) || !isDigits(cells[i+1]) || len(cells[i+1]) > 3 {
-		return nil
-	}
-	return fmt.Errorf("it has more cells than the header, as if its amount were %s,%s, which is ambiguous: "+
-		"write whole minor units in digits alone, such as 4999 for 49.99", terminal.Excerpt([]byte(cells[i])), cells[i+1])
 }
 
 func isDigits(s string) bool { return s != "" && strings.Trim(s, digits) == "" }
