@@ -80,7 +80,7 @@ func (a adyen) verify(_ context.Context, r Request) (Callback, error) {
 	for i, entry := range batch.Items {
 		callback, err := a.verifyItem(entry.Item.adyenItem, entry.Item.AdditionalData.Signature)
 		if err != nil {
-			return Callback{}, fmt.Errorf("item %d: %w", i+1, err)
+			return Callback{}, fmt.Errorf("item %d, pspReference %.64q: %w", i+1, entry.Item.PSPReference, err)
 		}
 		callbacks = append(callbacks, callback)
 	}

@@ -52,7 +52,7 @@ func TestABatchIsAnsweredOnceAllOfItIsStored(t *testing.T) {
 	url := d.serve(adyen(), webhook.Config{})
 	batch := webhooktest.Adyen(webhooktest.AdyenKey, adyenItem, strings.Replace(adyenItem, "P2", "P3", 1), strings.Replace(adyenItem, "P2", "P4", 1))
 
-	if reply := d.post(url, request{Body: strings.Replace(batch.Body, `"P4"`, `"P5"`, 1)}, http.StatusBadRequest); !strings.Contains(reply, "item 3") {
+	if reply := d.post(url, request{Body: strings.Replace(batch.Body, `"P4"`, `"P5"`, 1)}, http.StatusBadRequest); !strings.Contains(reply, `item 3, pspReference "P5"`) {
 		t.Errorf("the refusal is %q", reply)
 	}
 	d.wantStored(0)
