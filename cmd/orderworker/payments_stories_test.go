@@ -129,7 +129,7 @@ func (p post) with(old, replacement string) post {
 func now(posts ...post) story { return story{tag: "~", phases: [][]post{posts}} }
 
 func (s story) later(posts ...post) story {
-	s.phases = append(s.phases, posts)
+	s.phases = append(slices.Clip(s.phases), posts)
 	return s
 }
 
@@ -234,6 +234,74 @@ func TestPaymentsUnderWay(t *testing.T) {
 	})
 }
 
+func TestACaptureFailsAfterItWasCounted(t *testing.T) {
+	first, failure, again := adyen("CAPTURE", "C", 900), adyen("CAPTURE_FAILED", "C", 900), adyen("CAPTURE", "D", 900)
+	manual := now(inEuros, authorised, first).under("ADYEN_CAPTURE", "manual").later(failure).leaves("not collected")
+	automatic := now(inEuros, authorised, failure).leaves("not collected")
+	playAll(t, map[string]story{
+		"it is paid another way":        manual.later(intentPaid).ends("paid", 0, 0, "payment.reversed 900"),
+		"the order is cancelled":        manual.later(cancelled).ends("cancelled", 0, 0),
+		"it is captured again":          manual.later(again).later(cancelled).ends("cancelled", 900, 0, "payment.restored 900"),
+		"automatic: paid another way":   automatic.later(intentPaid).ends("paid", 0, 0),
+		"automatic: captured again":     automatic.later(first, again).later(cancelled).ends("cancelled", 900, 0, "payment.restored 900"),
+		"automatic: both are cancelled": now(inEuros, authorised, adyen("CANCELLATION", "X", 900)).later(cancelled).ends("cancelled", 0, 0).leaves("not collected"),
+		"one of two fails": now(inEuros, authorised, adyen("CAPTURE", "C", 400), adyen("CAPTURE", "D", 500)).under("ADYEN_CAPTURE", "manual").
+			later(adyen("CAPTURE_FAILED", "C", 400)).later(cancelled).ends("cancelled", 500, 0).leaves("not collected"),
+		"the failure overtakes its capture": now(inEuros, authorised, failure).under("ADYEN_CAPTURE", "manual").later(first).
+			ends("expired", 0, 0).leaves("reported as failed"),
+	})
+}
+
+func TestRepeatsAndDisorderAroundAFailedCapture(t *testing.T) {
+	t.Parallel()
+	first, failure, again := adyen("CAPTURE", "C", 900), adyen("CAPTURE_FAILED", "C", 900), adyen("CAPTURE", "D", 900)
+	for _, mode := range []string{"manual", "automatic"} {
+		c := newCounter(t, map[string]string{"ONCEFLOW_ADYEN_CAPTURE": mode})
+		if mode == "manual" {
+			c.send(inEuros, authorised, first, again, failure)
+		} else {
+			c.send(inEuros, authorised, first, failure, again)
+		}
+		c.wait(29 * 24 * time.Hour) // the tokens are gone
+		before := len(c.payments.Emits()) + len(c.payments.DeadLetters())
+		c.send(authorised, failure, first, again, cancelled)
+		c.passDeadlines()
+		o := rig.Must(c.service.ByID(t.Context(), "o~"))(t)
+		if p := o.Data.Payments[0]; p.Amount != 900 || p.Requested != 900 || len(c.payments.Emits())+len(c.payments.DeadLetters()) != before {
+			t.Errorf("%s: the order has %+v, and the letters are %.300v", mode, p, c.payments.DeadLetters())
+		}
+	}
+}
+
+func TestThereIsTimeAfterAPaymentUnderWayEnds(t *testing.T) {
+	t.Parallel()
+	const ofAuthorization = `,"supplementary_data":{"related_ids":{"authorization_id":"AUTH~"}}`
+	card, part := intent(1, "amount_capturable_updated", ""), intent(2, "succeeded", `,"amount_received":600`)
+	for name, posts := range map[string][3]post{
+		"Stripe: a partial capture":     {card, part, lowered(600)},
+		"Stripe: with no authorisation": {inEuros, part, lowered(600)},
+		"PayPal: a partial capture":     {authorization("CREATED"), capture("COMPLETED", "6.00", ofAuthorization), lowered(600)},
+		"Stripe: a retry":               {card, intent(2, "payment_failed", ""), intent(3, "succeeded", "")},
+		"Adyen: a retry":                {authorised, adyen("CAPTURE!", "C", 900), adyen("CAPTURE", "D", 900)},
+		"PayPal: a retry":               {authorization("CREATED"), capture("DECLINED", "9.00", ofAuthorization), captured.with("CAP~", "CAP2~")},
+	} {
+		for _, after := range []time.Duration{deadline - time.Second, 2 * deadline} {
+			if posts[0] == inEuros && after > deadline {
+				continue // nothing holds off its expiry
+			}
+			c := newCounter(t, map[string]string{"ONCEFLOW_ADYEN_CAPTURE": "manual"})
+			c.send(inEuros, posts[0])
+			c.wait(after)
+			c.send(posts[1])
+			c.wait(deadline - time.Second)
+			c.send(posts[2])
+			if err := c.check(now().ends("paid", 0, 0), c.notified(), "~"); err != nil {
+				t.Errorf("%s, after %v: %v", name, after, err)
+			}
+		}
+	}
+}
+
 func TestPartialCaptures(t *testing.T) {
 	part := `,"amount_received":600`
 	manual := func(s story) story { return s.under("ADYEN_CAPTURE", "manual") }
@@ -290,12 +358,16 @@ func TestRefunds(t *testing.T) {
 	pending := []post{inEuros, intentPaid, stripeRefund(2, "re", 900, "pending", ""), chargeRefunded(2, 900, "")}
 	const listed = `,"refunds":{"data":[{"id":"re","amount":900,"status":"pending","created":1002}]}`
 	playAll(t, map[string]story{
-		"Stripe: pending":                now(pending...).ends("paid", 0, 0, "refund.pending 900"),
-		"Stripe: pending, and fails":     now(pending...).later(stripeRefund(9, "re", 900, "failed", "")).ends("paid", 0, 0, "refund.failed 900"),
-		"Stripe: fails at once":          now(append(pending, stripeRefund(3, "re", 900, "failed", ""))...).ends("paid", 0, 0, "refund.failed 900"),
-		"Stripe: pending, and succeeds":  now(pending...).later(stripeRefund(9, "re", 900, "succeeded", "")).ends("refunded", 0, 900),
-		"Stripe: pending in an old list": now(inEuros, intentPaid, chargeRefunded(2, 900, listed, oldAPI)).ends("paid", 0, 0, "refund.pending 900"),
-		"Stripe: only totals":            now(inEuros, intentPaid, chargeRefunded(2, 200, ""), chargeRefunded(3, 500, "")).ends("paid", 0, 500),
+		"Stripe: pending":            now(pending...).ends("paid", 0, 0, "refund.pending 900"),
+		"Stripe: pending, and fails": now(pending...).later(stripeRefund(9, "re", 900, "failed", "")).ends("paid", 0, 0, "refund.failed 900"),
+		"Stripe: pending when the order is cancelled": now(inEuros, intentPaid, stripeRefund(2, "re", 200, "pending", "")).later(cancelled).
+			later(stripeRefund(9, "re", 200, "succeeded", "")).ends("cancelled", 700, 200),
+		"Stripe: and then fails":                      now(pending...).later(cancelled).later(stripeRefund(9, "re", 900, "failed", "")).ends("cancelled", 900, 0),
+		"PayPal: pending when the order is cancelled": now(inEuros, captured, payPalReturn("REFUNDED", "PENDING", "9.00")).later(cancelled).ends("cancelled", 0, 0),
+		"Stripe: fails at once":                       now(append(pending, stripeRefund(3, "re", 900, "failed", ""))...).ends("paid", 0, 0, "refund.failed 900"),
+		"Stripe: pending, and succeeds":               now(pending...).later(stripeRefund(9, "re", 900, "succeeded", "")).ends("refunded", 0, 900),
+		"Stripe: pending in an old list":              now(inEuros, intentPaid, chargeRefunded(2, 900, listed, oldAPI)).ends("paid", 0, 0, "refund.pending 900"),
+		"Stripe: only totals":                         now(inEuros, intentPaid, chargeRefunded(2, 200, ""), chargeRefunded(3, 500, "")).ends("paid", 0, 500),
 		"Stripe: a total with one pending": now(inEuros, intentPaid, stripeRefund(2, "re", 300, "pending", ""), chargeRefunded(3, 500, "")).
 			ends("paid", 0, 200),
 		"Stripe: fails after it was counted": now(inEuros, intentPaid, stripeRefund(2, "re", 900, "succeeded", ""), chargeRefunded(2, 900, "")).

@@ -27,7 +27,8 @@ func showCommand() *cli.Command {
 		Name:      "show",
 		Usage:     "print an order with its payments, parked events and history",
 		ArgsUsage: "ORDER_ID|REF",
-		Description: `Amounts are in minor units. The exit code is 1 if there is no such order.
+		Description: `Amounts are in minor units: 5000 EUR is 50.00 euros.
+The exit code is 1 if there is no such order.
 
    orderworker show A-1001
    orderworker show --json k3TqZ81mWb0c
@@ -134,7 +135,7 @@ func orderText(o *order.Snapshot) ([]byte, error) {
 	if o.State != order.StateAwaitingOrder {
 		row("Amount", fmt.Sprint(o.Data.Amount, " ", o.Data.Currency))
 	}
-	if o.State == order.StateAwaitingPayment {
+	if o.State == order.StateAwaitingPayment || o.LacksCapture() {
 		row("Owed", fmt.Sprint(o.Data.Owed(), " ", o.Data.Currency))
 	}
 	row("Version", o.Version)

@@ -35,11 +35,11 @@ func (r *rules) amend(_ context.Context, s *step) error {
 	if err := r.notifyIfPaid(s); err != nil {
 		return err
 	}
-	// What the payer has back already, by a refund or a dispute, is cut before anything else.
+	// What the payer has back already or is getting, by a refund or a dispute, is cut before anything else.
 	excess := max(-o.Owed(), 0)
 	for _, room := range []func(*Payment) int64{
 		func(p *Payment) int64 { return p.Accepted - p.Kept },
-		func(p *Payment) int64 { return p.Accepted - p.Kept + o.Contested(p) },
+		func(p *Payment) int64 { return p.Accepted - p.Kept + o.Contested(p) + o.returning(p) },
 		func(p *Payment) int64 { return p.Accepted },
 	} {
 		for i := len(o.Payments) - 1; i >= 0; i-- {

@@ -40,7 +40,7 @@ func encodeOrder(o *Order) ([]byte, error) {
 		b = o.putRecord(b, 8, o.Uncounted[i].encode(room[:0]))
 	}
 	for i := range o.Disputes {
-		b = o.putRecord(b, 9, (*Refund)(&o.Disputes[i]).encode(room[:0]))
+		b = o.putRecord(b, 9, o.Disputes[i].encode(room[:0]))
 	}
 	b = putNumber(b, 10, o.PendingUntil)
 	return append(b, o.newer...), nil
@@ -71,7 +71,7 @@ func decodeOrder(data []byte, o *Order) error {
 		case 8:
 			o.Uncounted = append(o.Uncounted, decodeRefund(r.inner(o)))
 		case 9:
-			o.Disputes = append(o.Disputes, Dispute(decodeRefund(r.inner(o))))
+			o.Disputes = append(o.Disputes, decodeDispute(r.inner(o)))
 		case 10:
 			o.PendingUntil = r.number
 		default:
@@ -97,6 +97,7 @@ func (p *Payment) encode(b []byte) []byte {
 	b = putFlag(b, 10, p.Released)
 	b = putNumber(b, 11, p.Withheld)
 	b = putNumber(b, 12, p.Reversed)
+	b = putNumber(b, 13, p.Uncollected)
 	return append(b, p.newer...)
 }
 
@@ -127,6 +128,8 @@ func decodePayment(r record) (p Payment) {
 			p.Withheld = r.number
 		case 12:
 			p.Reversed = r.number
+		case 13:
+			p.Uncollected = r.number
 		default:
 			p.newer += r.carried()
 		}
@@ -139,6 +142,7 @@ func (f *Refund) encode(b []byte) []byte {
 	b = putText(b, 2, f.PaymentID)
 	b = putNumber(b, 3, f.Amount)
 	b = putText(b, 4, f.Status)
+	b = putNumber(b, 5, f.Held)
 	return append(b, f.newer...)
 }
 
@@ -153,11 +157,23 @@ func decodeRefund(r record) (f Refund) {
 			f.Amount = r.number
 		case 4:
 			f.Status = r.value
+		case 5:
+			f.Held = r.number
 		default:
 			f.newer += r.carried()
 		}
 	}
 	return f
+}
+
+// A dispute is stored as a refund is.
+func (d *Dispute) encode(b []byte) []byte {
+	return (&Refund{ID: d.ID, PaymentID: d.PaymentID, Amount: d.Amount, Status: d.Status, newer: d.newer}).encode(b)
+}
+
+func decodeDispute(r record) Dispute {
+	f := decodeRefund(r)
+	return Dispute{ID: f.ID, PaymentID: f.PaymentID, Amount: f.Amount, Status: f.Status, newer: f.newer}
 }
 
 func putText(b []byte, field protowire.Number, text string) []byte {

@@ -42,10 +42,10 @@ func TestStoredFormatsArePinned(t *testing.T) {
 
 func TestAPaymentsWholeLifeIsStored(t *testing.T) {
 	whole := &Order{
-		PendingUntil: 1, Payments: []Payment{{Pending: true, Released: true, Withheld: 2, Reversed: 3}},
-		Uncounted: []Refund{{ID: "r", Status: RefundFailed}}, Disputes: []Dispute{{ID: "d", PaymentID: "p", Amount: 5, Status: DisputeWon}},
+		PendingUntil: 1, Payments: []Payment{{Pending: true, Released: true, Withheld: 2, Reversed: 3, Uncollected: 4}},
+		Uncounted: []Refund{{ID: "r", Status: RefundFailed, Held: 6}}, Disputes: []Dispute{{ID: "d", PaymentID: "p", Amount: 5, Status: DisputeWon}},
 	}
-	const want = "023208480150015802600342120a0172220d726566756e642e6661696c65644a150a01641201701805220b646973707574652e776f6e5001"
+	const want = "02320a4801500158026003680442140a0172220d726566756e642e6661696c656428064a150a01641201701805220b646973707574652e776f6e5001"
 	data, _ := encodeOrder(whole)
 	var decoded Order
 	if err := decodeOrder(data, &decoded); err != nil || !reflect.DeepEqual(&decoded, whole) || hex.EncodeToString(data) != want {

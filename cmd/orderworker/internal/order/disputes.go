@@ -49,5 +49,5 @@ func (r *rules) dispute(_ context.Context, s *step) error {
 	}
 	due := max(p.Withheld-o.Disputed(p), 0)
 	p.Withheld -= due
-	return r.requestBack(s, p, due, ReasonDisputeWon)
+	return r.giveUpAgain(s, p, due, ReasonDisputeWon)
 }

@@ -22,6 +22,8 @@ const (
 	PaymentPending   = "payment.pending"
 	PaymentReleased  = "payment.released"  // no longer under way, since another payment took its place
 	PaymentIncreased = "payment.increased" // by a further capture
+	PaymentReversed  = "payment.reversed"  // a capture was counted, and its money was not collected
+	PaymentRestored  = "payment.restored"  // a further capture has made that good
 	RefundPending    = "refund.pending"
 	RefundFailed     = "refund.failed"
 	RefundReversed   = "refund.reversed"  // it was counted, and the money has come back
@@ -63,6 +65,8 @@ var shapes = [...]shape{
 	{name: PaymentPending, payment: true},
 	{name: PaymentReleased, payment: true},
 	{name: PaymentIncreased, payment: true, own: fieldCaptureID, amount: true, currency: true},
+	{name: PaymentReversed, payment: true, own: fieldCaptureID, amount: true},
+	{name: PaymentRestored, payment: true, own: fieldCaptureID, amount: true, currency: true},
 	{name: RefundPending, payment: true, refund: true, amount: true},
 	{name: RefundFailed, payment: true, refund: true, amount: true},
 	{name: RefundReversed, payment: true, refund: true, amount: true},

@@ -34,9 +34,11 @@ func (r *rules) awaitCallbacks(ctx context.Context, e *consumer.Entity[Order]) {
 	e.SetTimer(lastCall, beat)
 }
 
-func awaitsPayment(s *step) bool {
-	o := &s.Entity.Data
-	return o.UnderWay() && (o.PendingUntil == 0 || s.Msg.Now.UnixMilli() < o.PendingUntil)
+func awaitsPayment(s *step) bool { return s.Entity.Data.UnderWay() && withinLimit(s) }
+
+func withinLimit(s *step) bool {
+	until := s.Entity.Data.PendingUntil
+	return until == 0 || s.Msg.Now.UnixMilli() < until
 }
 
 // postpone puts off the expiry. Further payments do not move the limit.
@@ -47,20 +49,18 @@ func (r *rules) postpone(_ context.Context, s *step) error {
 	return nil
 }
 
-// endPending marks a payment as no longer under way. If it alone kept the order from
-// expiring, the order expires now. One that is paid in part, as by a partial capture,
-// gets PayWithin once more, in which to be amended or paid.
+// endPending marks a payment as no longer under way. If it was the last, an order that is
+// still unpaid has PayWithin from now, in which to be paid by a retry, or amended to a partial
+// capture. Past the limit it does not, or one attempt after another would keep it for ever.
 func (r *rules) endPending(s *step, p *Payment) {
-	o, was := &s.Entity.Data, p.Pending
+	o, was := &s.Entity.Data, p.Pending || p.Released // a release may overtake its payment.pending
 	p.Pending = false
-	switch {
-	case !was || s.To != StateAwaitingPayment || o.PendingUntil == 0 || o.UnderWay():
-	case o.Owed() < o.Amount:
-		s.Entity.CancelTimer(lastCall)
-		s.Entity.SetTimer(payWithin, r.PayWithin)
-	default:
-		s.Entity.SetTimer(payWithin, 0)
+	if !was || s.To != StateAwaitingPayment || o.UnderWay() || !withinLimit(s) {
+		return
 	}
+	o.PendingUntil = cmp.Or(o.PendingUntil, s.Msg.Now.Add(r.PayWithin).Add(r.PendingFor).UnixMilli())
+	s.Entity.CancelTimer(lastCall)
+	s.Entity.SetTimer(payWithin, r.PayWithin)
 }
 
 func cancelExpiry(s *step) {

@@ -22,7 +22,8 @@ const (
 	ReasonCancelled     = "order_cancelled"
 	ReasonExpired       = "order_expired"
 	ReasonNoOrder       = "order_never_came"
-	ReasonDisputeWon    = "dispute_won" // it was due earlier, and withheld
+	ReasonDisputeWon    = "dispute_won"   // it was due earlier, and withheld
+	ReasonRefundFailed  = "refund_failed" // it was due earlier, and left to a pending refund
 )
 
 // Notification is something that happened to an order. Its tags are for readers.
@@ -37,6 +38,7 @@ type Notification struct {
 	PaymentID   string `json:"payment_id"`
 	RefundID    string `json:"refund_id"`
 	AmendmentID string `json:"amendment_id"`
+	CaptureID   string `json:"capture_id"`
 	DisputeID   string `json:"dispute_id"`
 	Amount      int64  `json:"amount"`
 	Currency    string `json:"currency"` // set if and only if there is an amount
@@ -54,6 +56,7 @@ func (n *Notification) appendJSON(b []byte) []byte {
 	b = appendIfSet(b, `,"payment_id":`, n.PaymentID)
 	b = appendIfSet(b, `,"refund_id":`, n.RefundID)
 	b = appendIfSet(b, `,"amendment_id":`, n.AmendmentID)
+	b = appendIfSet(b, `,"capture_id":`, n.CaptureID)
 	b = appendIfSet(b, `,"dispute_id":`, n.DisputeID)
 	if n.Currency != "" {
 		b = appendText(appendNumber(b, `,"amount":`, n.Amount), `,"currency":`, n.Currency)

@@ -56,6 +56,8 @@ type Payment struct {
 	Withheld int64
 	// Reversed is the part of Refunded that came back to the shop, and is yet to be sent again.
 	Reversed int64
+	// Uncollected was taken out of Amount when its capture failed, and is yet to be captured again.
+	Uncollected int64
 
 	newer string
 }
@@ -65,6 +67,8 @@ type Refund struct {
 	ID, PaymentID string
 	Amount        int64
 	Status        string // of an uncounted one: the type of its last event
+	// Held would have been requested back, had this refund not been pending.
+	Held int64
 
 	newer string
 }
@@ -122,7 +126,20 @@ func (o *Order) Disputed(p *Payment) (sum int64) {
 
 // Contested is the part of p.Kept that disputes claim. Like a refund, a dispute counts
 // first against what the order has given up.
-func (o *Order) Contested(p *Payment) int64 { return max(o.Disputed(p)-(p.left()-p.Kept), 0) }
+func (o *Order) Contested(p *Payment) int64 {
+	return min(max(o.Disputed(p)-(p.left()-p.Kept-o.held(p)), 0), p.Kept)
+}
+
+// fit cuts the parts of a payment down to what is left of it. What was requested back goes first.
+func (o *Order) fit(p *Payment) {
+	p.Kept = min(p.Kept, p.left())
+	p.Withheld = min(p.Withheld, p.left()-p.Kept)
+	room := p.left() - p.Kept - p.Withheld
+	for _, f := range o.pendingRefunds(p) {
+		f.Held = min(f.Held, room)
+		room -= f.Held
+	}
+}
 
 // left is what can still be refunded.
 func (p *Payment) left() int64 { return p.Amount - p.Refunded }

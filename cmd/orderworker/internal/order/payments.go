@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/onceflow/onceflow/fsm"
 )
@@ -26,6 +25,12 @@ func (r *rules) receive(s *step, accepted int64, reason string) error {
 	if p.Succeeded && (p.Currency != e.Currency || e.Amount > math.MaxInt64-p.Amount) {
 		return fmt.Errorf("%w: %d %s cannot be added to the %d %s of payment %q", fsm.ErrConflict, e.Amount, e.Currency, p.Amount, p.Currency, p.ID)
 	}
+	if e.Type == PaymentRestored {
+		p.Uncollected -= e.Amount
+		if err := r.notify(s, Notification{Type: e.Type, PaymentID: p.ID, CaptureID: e.OwnID, Amount: e.Amount, Currency: e.Currency}); err != nil {
+			return err
+		}
+	}
 	p.Succeeded, p.Released, p.Currency = true, false, e.Currency
 	p.Amount += e.Amount
 	p.Accepted += accepted
@@ -37,16 +42,22 @@ func (r *rules) receive(s *step, accepted int64, reason string) error {
 	return r.giveUp(s, p, e.Amount-accepted, reason)
 }
 
-// giveUp requests back an amount of what is kept, except what the payer claims in a dispute.
-func (r *rules) giveUp(s *step, p *Payment, amount int64, reason string) error {
-	withheld := min(amount, s.Entity.Data.Contested(p))
-	p.Kept -= amount
-	p.Withheld += withheld
-	return r.requestBack(s, p, amount-withheld, reason)
+// giveUpAgain gives up an amount that was withheld or held, and no longer is.
+func (r *rules) giveUpAgain(s *step, p *Payment, amount int64, reason string) error {
+	p.Kept += amount
+	return r.giveUp(s, p, amount, reason)
 }
 
-func (r *rules) requestBack(s *step, p *Payment, amount int64, reason string) error {
-	if amount == 0 {
+// giveUp requests back an amount of what is kept, except what the payer claims in a dispute,
+// and what pending refunds are returning.
+func (r *rules) giveUp(s *step, p *Payment, amount int64, reason string) error {
+	o := &s.Entity.Data
+	withheld := min(amount, o.Contested(p))
+	held := min(amount-withheld, o.returning(p))
+	p.Kept -= amount
+	p.Withheld += withheld
+	o.hold(p, held)
+	if amount -= withheld + held; amount == 0 {
 		return nil
 	}
 	p.Requested += amount
@@ -77,42 +88,15 @@ func (r *rules) release(_ context.Context, s *step) error {
 	return nil
 }
 
-func (r *rules) refund(_ context.Context, s *step) error {
+// reverse takes back money that was never collected. The state stays, and the order is owed it again.
+func (r *rules) reverse(_ context.Context, s *step) error {
 	o, e := &s.Entity.Data, s.Msg.Data
 	p := o.payment(e.PaymentID)
-	if e.Amount > p.left() {
-		return fmt.Errorf("%w: the refund's amount of %d is above the %d that is left of payment %q", fsm.ErrConflict, e.Amount, p.left(), p.ID)
-	}
-	p.Refunded += e.Amount
-	p.Kept = min(p.Kept, p.left()) // a refund counts first against what was requested
-	p.Withheld = min(p.Withheld, p.left()-p.Kept)
-	o.Refunds = append(o.Refunds, Refund{ID: e.RefundID, PaymentID: p.ID, Amount: e.Amount})
-	o.Uncounted = slices.DeleteFunc(o.Uncounted, func(f Refund) bool { return f.ID == e.RefundID && f.Status != RefundReversed })
-	err := r.notify(s, Notification{Type: PaymentRefunded, PaymentID: p.ID, RefundID: e.RefundID, Amount: e.Amount, Currency: p.Currency})
-	if err != nil || s.To == s.From {
-		return err
-	}
-	return r.notify(s, Notification{Type: OrderRefunded})
-}
-
-// noteRefund records what has become of a refund, where that leaves Refunded as it is.
-func (r *rules) noteRefund(_ context.Context, s *step) error {
-	o, e := &s.Entity.Data, s.Msg.Data
-	p, same := o.payment(e.PaymentID), func(f Refund) bool { return f.ID == e.RefundID }
-	var before string
-	if i := slices.IndexFunc(o.Uncounted, same); i >= 0 {
-		before = o.Uncounted[i].Status
-	} else if slices.ContainsFunc(o.Refunds, same) {
-		before = PaymentRefunded
-	}
-	switch {
-	case e.Type == RefundReversed:
-		p.Reversed += e.Amount
-	case e.Type == RefundCompleted:
-		p.Reversed -= e.Amount
-	case before != "" && before != RefundPending:
-		return fsm.ErrIgnore // its outcome has overtaken this event
-	}
-	o.Uncounted = append(slices.DeleteFunc(o.Uncounted, same), Refund{ID: e.RefundID, PaymentID: p.ID, Amount: e.Amount, Status: e.Type})
-	return r.notify(s, Notification{Type: e.Type, PaymentID: p.ID, RefundID: e.RefundID, Amount: e.Amount, Currency: p.Currency})
+	kept := min(e.Amount, p.Kept) // first, so that as much as possible of what was requested back still stands
+	p.Amount -= e.Amount
+	p.Uncollected += min(e.Amount, math.MaxInt64-p.Uncollected)
+	p.Kept -= kept
+	p.Accepted = min(p.Accepted-kept, p.Amount)
+	o.fit(p)
+	return r.notify(s, Notification{Type: PaymentReversed, PaymentID: p.ID, CaptureID: e.OwnID, Amount: e.Amount, Currency: p.Currency})
 }

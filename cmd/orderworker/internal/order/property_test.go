@@ -132,6 +132,7 @@ func TestAPaymentsWholeLifeKeepsTheMoneyRule(t *testing.T) {
 		}
 		for _, steps := range [][]string{
 			{"pay b"}, {"more c a"}, {"amend x"}, {"amend y"}, {"refund s b"}, {"dispute.lost e a"},
+			{"payment.reversed c a", "payment.restored f a"}, {"refund.pending u a", "refund.failed u a"},
 			{"refund r a", "refund.pending r a", "refund.failed r a", "refund.reversed r a", "refund.completed t a"},
 			{"dispute.opened d a", "dispute.lost d a", "dispute.won d a"},
 		} {

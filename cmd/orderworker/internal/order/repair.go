@@ -50,7 +50,3 @@ func (r *rules) onRepair(ctx context.Context, s *step) error {
 func hasEnded(state string) bool {
 	return state == StateCancelled || state == StateExpired || state == StateRefunded
 }
-
-// wasMarkedPaid is true of an order that only a repair has made paid. The payment that the
-// operator knew of may still be reported, and must not be sent back.
-func wasMarkedPaid(s *step) bool { return s.Entity.Data.Owed() > 0 }

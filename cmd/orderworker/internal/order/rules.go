@@ -34,17 +34,25 @@ func (r *rules) table() []fsm.Transition[Event, Order] {
 			{Event: event, From: confirmed, If: isOtherCurrency, Do: r.refuse(ReasonOtherCurrency)},
 			{Event: event, From: in(unpaid), If: paysTheRest, To: paid, Do: r.accept},
 			{Event: event, From: in(unpaid), Do: r.accept},
-			{Event: event, From: in(paid, shipped, delivered), If: wasMarkedPaid, Do: r.accept},
+			{Event: event, From: in(paid, shipped, delivered), If: isOwed, Do: r.accept},
 			{Event: event, From: in(paid, shipped, delivered, refunded), Do: r.refuse(ReasonAlreadyPaid)},
 			{Event: event, From: in(cancelled), Do: r.refuse(ReasonCancelled)},
 			{Event: event, From: in(expired), Do: r.refuse(ReasonExpired)},
 		}
 	}
 
+	// A capture that overtook the reversal which it makes good would be requested back.
+	restored := money(PaymentRestored)
+	for i, row := range restored {
+		restored[i].If = func(s *step) bool { return wasUncollected(s) && (row.If == nil || row.If(s)) }
+	}
+
 	return slices.Concat(rows{
 		{Event: Created, From: in(unknown), If: isFree, To: paid, Do: r.confirm},
 		{Event: Created, From: in(unknown), To: unpaid, Do: r.confirm},
-	}, money(PaymentSucceeded), money(PaymentIncreased), rows{
+
+		{Event: PaymentReversed, From: always, If: isLeft, Do: r.reverse}, // ahead of the payment that replaces it
+	}, money(PaymentSucceeded), money(PaymentIncreased), restored, rows{
 		{Event: PaymentFailed, From: always, If: hasSucceeded, Ignore: true},
 		{Event: PaymentFailed, From: confirmed, Do: r.fail},
 
@@ -86,7 +94,7 @@ func (r *rules) table() []fsm.Transition[Event, Order] {
 // dead letter.
 func (r *rules) onConflict(ctx context.Context, s *step, conflict error) error {
 	switch overdue := errors.Is(conflict, fsm.ErrOverdue); {
-	case overdue && (s.Event == PaymentSucceeded || s.Event == PaymentIncreased):
+	case overdue && (s.Event == PaymentSucceeded || s.Event == PaymentIncreased || s.Event == PaymentRestored && wasUncollected(s)):
 		return r.refuse(ReasonNoOrder)(ctx, s)
 	case overdue && (s.Event == PaymentPending || s.Event == PaymentReleased || s.Event == RefundPending):
 		return nil // no money has moved, and its outcome is an event of its own
@@ -109,6 +117,18 @@ func paysTheRest(s *step) bool     { return s.Msg.Data.Amount >= s.Entity.Data.O
 func hasShipped(s *step) bool      { return s.Entity.Data.Shipped }
 func isRecorded(s *step) bool      { return s.Entity.Data.payment(s.Msg.Data.PaymentID) != nil }
 func isCovered(s *step) bool       { return s.Msg.Data.Amount <= s.Entity.Data.Amount-s.Entity.Data.Owed() }
+
+// isOwed is true of a paid order after a repair or a failed capture. The payment that makes
+// up for it must not be sent back.
+func isOwed(s *step) bool { return s.Entity.Data.Owed() > 0 }
+
+func isLeft(s *step) bool {
+	return hasSucceeded(s) && s.Msg.Data.Amount <= s.Entity.Data.payment(s.Msg.Data.PaymentID).left()
+}
+
+func wasUncollected(s *step) bool {
+	return hasSucceeded(s) && s.Msg.Data.Amount <= s.Entity.Data.payment(s.Msg.Data.PaymentID).Uncollected
+}
 
 func wasRefunded(s *step) bool {
 	p := s.Entity.Data.payment(s.Msg.Data.PaymentID)

@@ -73,10 +73,19 @@ func TestRules(t *testing.T) {
 		{"order 9, pend a, wait 720h", "awaiting_payment", "confirmed, payment.pending"},
 		{"order 9, pend a, wait 700h, pend b, fail a, wait 21h", "expired", "confirmed, payment.pending, payment.pending, failed a, expired"},
 		{"order 9, pend a, pend b, wait 1h, fail a, wait 1h", "awaiting_payment", "confirmed, payment.pending, payment.pending, failed a"},
-		{"order 9, pend a, wait 1h, fail a, wait 0s", "expired", "confirmed, payment.pending, failed a, expired"},
+		{"order 9, pend a, wait 1h, fail a, wait 30m", "expired", "confirmed, payment.pending, failed a, expired"},
+		{"order 9, pend a, wait 1h, fail a, wait 29m, pay a 9", "paid", "confirmed, payment.pending, failed a, paid"},
+		{"order 9, pend a, wait 29m, fail a, wait 29m, pay b 9", "paid", "confirmed, payment.pending, failed a, paid"},
+		{"order 9, pend a, wait 29m, pay a 4, wait 29m, amend x 4", "paid", "confirmed, payment.pending, amended, paid"},
+		{"order 9, wait 29m, release z, pay a 4, wait 29m, amend x 4", "paid", "confirmed, amended, paid"},
+		{"order 9, wait 29m, pay a 4, fail b, wait 1m", "expired", "confirmed, failed b, expired, request a 4 order_expired"},
+		{
+			"order 9, pend a, wait 30m, wait 719h50m, fail a, pend b, wait 20m, fail b, wait 10m", "expired",
+			"confirmed, payment.pending, failed a, payment.pending, failed b, expired",
+		},
 		{"order 9, pend a, fail a, wait 29m", "awaiting_payment", "confirmed, payment.pending, failed a"},
 		{"order 9, fail a, pend a, release b, pend b, wait 30m", "expired", "confirmed, failed a, expired"},
-		{"order 9, pend a, wait 1h, release a, wait 0s", "expired", "confirmed, payment.pending, expired"},
+		{"order 9, pend a, wait 1h, release a, wait 30m", "expired", "confirmed, payment.pending, expired"},
 		{"order 9, pend a, wait 1h, pay a 4, fail b, wait 29m, amend x 4", "paid", "confirmed, payment.pending, failed b, amended, paid"},
 		{"order 9, pend a, wait 1h, pay a 4, wait 30m", "expired", "confirmed, payment.pending, expired, request a 4 order_expired"},
 		{"order 9, pend a, cancel, pay a 9", "cancelled", "confirmed, payment.pending, cancelled, request a 9 order_cancelled"},
@@ -86,6 +95,19 @@ func TestRules(t *testing.T) {
 		{"order 9, pay a 4, more c a 7, refund r a 11", "refunded", "confirmed, paid, request a 2 overpaid, refund r a 11, refunded"},
 		{"order 9, more c a 5, more c a 5, pay a 4", "paid", "confirmed, paid"},
 		{"more c a 5, wait 72h", "awaiting_order", "request a 5 order_never_came"},
+
+		// Captures that fail after they were counted.
+		{"order 9, pay a 9, payment.reversed c a 9, pay b 9, pay d 9", "paid", "confirmed, paid, payment.reversed, request d 9 already_paid"},
+		{"order 9, pay a 9, payment.reversed c a 9, cancel", "cancelled", "confirmed, paid, payment.reversed, cancelled"},
+		{"order 9, payment.reversed c a 5, pay a 4, more c a 5, cancel", "cancelled", "confirmed, paid, payment.reversed, cancelled, request a 4 order_cancelled"},
+		{"order 9, pay a 9, payment.restored d a 9, payment.reversed c a 9", "paid", "confirmed, paid, payment.reversed, payment.restored"},
+		{"pay a 9, pay b 9, payment.reversed c a 9, order 9", "paid", "confirmed, paid, payment.reversed"},
+		{"order 9, pay a 4, payment.reversed c a 4, pay b 5", "awaiting_payment", "confirmed, payment.reversed"},
+		{
+			"order 9, pay a 9, payment.reversed c a 9, pay b 9, payment.restored d a 9", "paid",
+			"confirmed, paid, payment.reversed, payment.restored, request a 9 already_paid",
+		},
+		{"order 9, pay a 9, payment.reversed c a 10, payment.restored d a 1, wait 72h", "paid", "confirmed, paid, DEAD e3, DEAD e4"},
 
 		// Amendments.
 		{"order 100, pay a 60, ship, amend x 60, wait 1h", "shipped", "confirmed, amended, paid, shipped"},
@@ -122,6 +144,36 @@ func TestRules(t *testing.T) {
 		{"order 9, pay a 9, refund r a 4, refund.failed r a 4, refund.pending r a 4", "paid", "confirmed, paid, refund r a 4"},
 		{"order 9, pay a 9, refund.completed s a 4, refund.reversed r a 4, refund r a 4", "paid", "confirmed, paid, refund r a 4, refund.reversed, refund.completed"},
 		{"order 9, pay a 9, refund.reversed r a 4, refund.pending s b 1, wait 72h", "paid", "confirmed, paid, DEAD e3"},
+
+		// Refunds that are pending when money is given up.
+		{"order 9, pay a 9, refund.pending r a 2, cancel, refund r a 2", "cancelled", "confirmed, paid, refund.pending, cancelled, request a 7 order_cancelled, refund r a 2"},
+		{"order 9, pay a 9, refund.pending r a 9, cancel, refund.failed r a 9", "cancelled", "confirmed, paid, refund.pending, cancelled, refund.failed, request a 9 refund_failed"},
+		{"order 9, pay a 4, refund.pending r a 1, wait 30m", "expired", "confirmed, refund.pending, expired, request a 3 order_expired"},
+		{"order 9, pay a 5, pay b 4, refund.pending r a 3, amend x 6", "paid", "confirmed, paid, refund.pending, amended"},
+		{
+			"order 9, pay a 9, refund.pending r a 2, cancel, refund.pending s a 7, refund.failed r a 2, refund.failed s a 7", "cancelled",
+			"confirmed, paid, refund.pending, cancelled, request a 7 order_cancelled, refund.pending, refund.failed, request a 2 refund_failed, refund.failed",
+		},
+		{
+			"order 6, pay a 9, refund.pending r a 3, cancel", "cancelled",
+			"confirmed, paid, request a 3 overpaid, refund.pending, cancelled, request a 6 order_cancelled",
+		},
+		{
+			"order 9, pay a 9, refund.pending r a 9, cancel, refund s a 5, refund.failed r a 9", "cancelled",
+			"confirmed, paid, refund.pending, cancelled, refund s a 5, refund.failed, request a 4 refund_failed",
+		},
+		{
+			"order 9, pay a 9, refund.pending r a 9, cancel, dispute.lost d a 9, refund.failed r a 9", "cancelled",
+			"confirmed, paid, refund.pending, cancelled, dispute.opened, dispute.lost, refund.failed",
+		},
+		{
+			"order 9, pay a 9, dispute.opened d a 9, cancel, refund.pending r a 2, dispute.won d a 9", "cancelled",
+			"confirmed, paid, dispute.opened, cancelled, refund.pending, dispute.won, request a 7 dispute_won",
+		},
+		{
+			"order 9, pay a 9, refund r a 2, refund.reversed r a 2, refund.pending s a 2, cancel", "cancelled",
+			"confirmed, paid, refund r a 2, refund.reversed, refund.pending, cancelled, request a 7 order_cancelled",
+		},
 
 		// Early events.
 		{"deliver, ship, refund r a 1, pay a 9", "awaiting_order", ""},

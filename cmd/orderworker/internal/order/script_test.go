@@ -31,6 +31,7 @@ func forKit(t *testing.T, cfg order.Config) (consumertest.Constructor, func(*ide
 //	ship   deliver   cancel   wait DURATION
 //	amend ID AMOUNT   pend ID   release ID   more ID PAYMENT AMOUNT
 //	refund.STAGE ID PAYMENT AMOUNT   dispute.STAGE ID PAYMENT AMOUNT
+//	payment.reversed ID PAYMENT AMOUNT   payment.restored ID PAYMENT AMOUNT
 func script(text string) (steps []any) {
 	amount := func(word string) int64 {
 		n, err := strconv.ParseInt(strings.Replace(word, "max", "9223372036854775807", 1), 10, 64)
@@ -58,6 +59,11 @@ func script(text string) (steps []any) {
 			e.Type, e.PaymentID = order.PaymentReleased, w[1]
 		case "more":
 			e.Type, e.OwnID, e.PaymentID, e.Amount, e.Currency = order.PaymentIncreased, w[1], w[2], amount(w[3]), w[4]
+		case "payment.reversed", "payment.restored":
+			e.Type, e.OwnID, e.PaymentID, e.Amount = w[0], w[1], w[2], amount(w[3])
+			if w[0] == "payment.restored" {
+				e.Currency = w[4]
+			}
 		case order.RefundPending, order.RefundFailed, order.RefundReversed, order.RefundCompleted:
 			e.Type, e.RefundID, e.PaymentID, e.Amount = w[0], w[1], w[2], amount(w[3])
 		case order.DisputeOpened, order.DisputeLost, order.DisputeWon:

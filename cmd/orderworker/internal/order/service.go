@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -164,6 +165,11 @@ func (s *Service) Config() Config { return s.rules.Config }
 type Snapshot struct {
 	ID string
 	fsm.Snapshot[Order]
+}
+
+// LacksCapture reports whether an order that stands is owed money because a capture has failed.
+func (s *Snapshot) LacksCapture() bool {
+	return !hasEnded(s.State) && s.Data.Owed() > 0 && slices.ContainsFunc(s.Data.Payments, func(p Payment) bool { return p.Uncollected > 0 })
 }
 
 // ByID finds an order. If there is none, the error matches idem.ErrNotFound.

@@ -87,6 +87,9 @@ func (r *rules) book(_ context.Context, s *step) error {
 	s.Entity.Data = after
 	if !before.paid() {
 		list = append(list, releaseOthers(s)...)
+		if s.Msg.Data.partial && before.PendingID == "" { // so that the order has time to be amended all the same
+			list = append(list, releases(paymentID(s)+":rest")...)
+		}
 	}
 	list = append(list, awaitRest(s)...)
 	if slices.ContainsFunc(after.Refunds.Totals, func(t total) bool { return t.Waiting }) && s.Msg.Data.totalHasPending {
@@ -108,16 +111,6 @@ func acceptPrice(_ context.Context, s *step) error {
 
 func sameOrder(_ context.Context, s *step) error {
 	return cmp.Or(s.Entity.Data.checkOrder(&s.Msg.Data), fsm.ErrIgnore)
-}
-
-// checkUndone ignores a failure after the success, unless it is about that success.
-func checkUndone(_ context.Context, s *step) error {
-	p, r := &s.Entity.Data, &s.Msg.Data
-	if _, counted := p.Captures[r.captureID]; !r.undoes && !counted {
-		return fsm.ErrIgnore
-	}
-	return fmt.Errorf("%w: order %q counts this payment, but its money was not collected after all; capture it again or cancel the order, and discard this letter",
-		fsm.ErrConflict, p.OrderID)
 }
 
 func (r *rules) ignore(_ context.Context, s *step) error {

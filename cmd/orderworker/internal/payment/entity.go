@@ -30,6 +30,10 @@ type payment struct {
 	Authorised int64            `json:"authorised,omitempty"`
 	Captures   map[string]int64 `json:"captures,omitempty"`
 	AwaitsRest bool             `json:"awaits_rest,omitempty"`
+	// Failed has the captures that have failed, and whether the order had counted them.
+	Failed map[string]bool `json:"failed_captures,omitempty"`
+	// Uncollected was taken out of Amount for those, and is yet to be captured again.
+	Uncollected int64 `json:"uncollected,omitempty"`
 
 	Numbered int `json:"numbered,omitempty"` // events that were told under a number
 }
@@ -53,6 +57,7 @@ func (p *payment) learn(r *report) {
 	if r.event == eventUnderWay {
 		p.Authorised = max(p.Authorised, r.amount)
 	}
+	p.noteFailedCapture(r)
 	if r.event == eventDisputed && r.dispute.Status != order.DisputeWon {
 		p.Early = cloned(p.Early)
 		p.Early[r.dispute.id] = earlyDispute{r.dispute, r.currency}
@@ -64,7 +69,10 @@ func (p *payment) learn(r *report) {
 func (p payment) after(s *step) (_ payment, list []news, err error) {
 	r := s.Msg.Data
 	p.Refunds, p.Disputes, p.Captures = p.Refunds.clone(), cloned(p.Disputes), cloned(p.Captures)
-	switch {
+	switch counted, failed := p.Failed[r.captureID]; {
+	case r.event == eventSucceeded && failed && !counted:
+		err = fmt.Errorf("%w: capture %q has been reported as failed, so it is not counted; if its money did come, send order %q the payment yourself",
+			fsm.ErrConflict, r.captureID, p.OrderID)
 	case !p.paid():
 		list = p.succeed(&r)
 		list = append(p.earlyDisputes(), list...)
@@ -116,28 +124,6 @@ func (p *payment) succeed(r *report) []news {
 		e.Currency = p.Price.Currency
 	}
 	return []news{{name: "succeeded", Event: e}}
-}
-
-// succeedAgain takes a repeat of the success, or a further capture.
-func (p *payment) succeedAgain(r *report) ([]news, error) {
-	if err := p.checkOrder(r); err != nil {
-		return nil, err
-	}
-	amount, known := p.Captures[r.captureID]
-	if r.captureID == "" || len(p.Captures) == 0 {
-		amount, known = p.Amount, true
-	}
-	switch {
-	case r.currency != p.Currency, known && r.amount != amount:
-		return nil, fmt.Errorf("%w: it reports %d %s, but the payment was %d %s", fsm.ErrConflict, r.amount, r.currency, amount, p.Currency)
-	case known:
-		return nil, fsm.ErrIgnore
-	case r.amount > p.Authorised-p.Amount:
-		return nil, fmt.Errorf("%w: a further capture of %d is above the %d that is left of the authorisation", fsm.ErrConflict, r.amount, max(p.Authorised-p.Amount, 0))
-	}
-	p.Captures[r.captureID] = r.amount
-	p.Amount += r.amount
-	return []news{{Event: order.Event{Type: order.PaymentIncreased, OwnID: r.captureID, Amount: r.amount, Currency: p.Currency}}}, nil
 }
 
 // checkOrder refuses a report that contradicts what the order has been told.

@@ -37,6 +37,7 @@ const (
 	eventForeign      = "not_ours"
 	eventWaited       = "waited"
 	eventUnreturned   = "unreturned"
+	eventUncollected  = "uncollected"
 )
 
 // eventOf names no facts. A second report of a success can bring the order id that
@@ -85,7 +86,7 @@ func (r *rules) table() []fsm.Transition[report, payment] {
 		{Event: eventFailed, From: in(underWay), To: failed, If: endsAttempt, Do: r.fail},
 		{Event: eventFailed, From: in(underWay, failed), Do: noteTime},
 		{Event: eventFailed, From: paid, If: cancelsTheRest, Do: r.book},
-		{Event: eventFailed, From: paid, Do: checkUndone},
+		{Event: eventFailed, From: paid, Do: r.undo},
 	}, money(eventRefundFailed), money(eventRefunded), money(eventVoided), rows{
 		{Event: eventVoided, From: unpaid, To: failed, If: canTell, Do: r.void},
 
@@ -96,6 +97,7 @@ func (r *rules) table() []fsm.Transition[report, payment] {
 		{Event: eventWaited, From: paid, To: partiallyRefunded, Timer: true, If: returnsMoney, Do: r.book},
 		{Event: eventWaited, From: paid, Timer: true, Do: r.book},
 		{Event: eventUnreturned, From: paid, Timer: true, Do: raiseAlarm},
+		{Event: eventUncollected, From: paid, Timer: true, Do: reportUncollected},
 
 		{Event: eventForeign, From: in(pending), To: foreign, If: isUnclaimed, Do: r.ignore},
 		{Event: eventForeign, From: append(in(foreign), all...), Do: r.ignore},
@@ -140,6 +142,8 @@ func (r *rules) onConflict(ctx context.Context, s *step, conflict error) error {
 	switch p, report := &s.Entity.Data, &s.Msg.Data; {
 	case !errors.Is(conflict, fsm.ErrOverdue):
 		return conflict
+	case p.paid() && s.Event == eventSucceeded:
+		return fmt.Errorf("%w: a further capture of %d is above what is left of the authorisation", conflict, report.amount)
 	case p.paid():
 		return fmt.Errorf("%w: the refund is above what was captured", conflict)
 	case isUnclaimed(s):

@@ -33,6 +33,7 @@ type report struct {
 	replaces  string // the id of an authorisation that this payment has used up
 	cancelled bool   // what has not been captured never will be
 	undoes    bool   // a failure takes back the success, or that of captureID
+	partial   bool   // less was captured than was authorised, and no more will be
 	released  int64  // authorised, never captured, and reported as if it were a refund
 	// totalHasPending says that total may include pending refunds, without naming them.
 	totalHasPending bool

@@ -123,8 +123,10 @@ func (e *stripeEvent) released(authorised, captured json.Number) int64 {
 
 func (e *stripeEvent) intentSucceeded(o *stripeObject) (report, error) {
 	amount, err := minorUnits("amount_received", cmp.Or(o.AmountReceived, o.Amount))
+	authorised, _ := minorUnits("", o.Amount)
 	return report{
-		event: eventSucceeded, paymentID: o.ID, orderID: o.orderID(), amount: amount, released: e.released(o.Amount, o.AmountReceived),
+		event: eventSucceeded, paymentID: o.ID, orderID: o.orderID(), amount: amount,
+		partial: amount < authorised, released: e.released(o.Amount, o.AmountReceived),
 	}, err
 }
 

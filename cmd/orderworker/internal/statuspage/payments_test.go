@@ -94,6 +94,7 @@ func TestThePageFollowsAPaymentsLife(t *testing.T) {
 		{order.StateAwaitingPayment, order.Payment{Pending: true}, nil, "Payment under way 0 0"},
 		{order.StateCancelled, order.Payment{Amount: 9, Requested: 5, Withheld: 4}, lost, "Cancelled 5 0"},
 		{order.StatePaid, order.Payment{Amount: 9, Accepted: 9, Kept: 9}, lost, "Paid 0 0"},
+		{order.StatePaid, order.Payment{Uncollected: 9}, nil, "Payment not collected 0 0"},
 		{order.StateRefunded, order.Payment{Amount: 9, Refunded: 9, Reversed: 3}, nil, "Refund delayed 3 6"},
 	} {
 		o := new(order.Snapshot)

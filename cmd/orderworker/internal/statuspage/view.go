@@ -32,7 +32,7 @@ type status struct {
 	Received int64 `json:"received"`
 	ToRefund int64 `json:"to_refund"`
 	Refunded int64 `json:"refunded"`
-	// Due is what must still be paid. It is zero once the order no longer awaits payment.
+	// Due is what must still be paid. Once the order no longer awaits payment, that is only a failed capture.
 	Due      int64       `json:"due"`
 	Timeline []milestone `json:"timeline"`
 
@@ -67,6 +67,7 @@ var headings = map[string]view{
 var (
 	partlyPaid     = view{Title: "Partly paid", Text: "Your order goes ahead once the rest is paid. If you have just paid it, it can take a moment to show here."}
 	underWay       = view{Title: "Payment under way", Text: "Your payment has begun, and can take some days to complete. Please do not pay it again."}
+	uncollected    = view{Title: "Payment not collected", Text: "We could not collect your payment. Please contact us before you pay again."}
 	refundReturned = view{Title: "Refund delayed", Text: "A refund did not reach you, and has to be sent again."}
 )
 
@@ -83,6 +84,8 @@ var labels = map[string]string{
 	order.RefundRequested: "Refund requested",
 	order.Amended:         "Total changed",
 	order.PaymentPending:  "Payment begun",
+	order.PaymentReversed: "A payment could not be collected",
+	order.PaymentRestored: "Payment collected",
 	order.RefundPending:   "Refund begun",
 	order.RefundFailed:    "A refund did not go through",
 	order.RefundReversed:  "A refund did not go through",
@@ -108,7 +111,10 @@ func viewOf(o *order.Snapshot) view {
 			v = refundReturned
 		}
 	case order.StatePaid, order.StateShipped, order.StateDelivered:
-		markedPaid = o.Data.Owed() > 0
+		if o.LacksCapture() {
+			v, due = uncollected, o.Data.Owed()
+		}
+		markedPaid = o.Data.Owed() > due
 	}
 	v.status = &status{
 		OrderID: o.ID, Ref: o.Data.Ref, State: o.State, Amount: o.Data.Amount, Currency: o.Data.Currency,

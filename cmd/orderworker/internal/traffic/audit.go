@@ -132,7 +132,7 @@ func subject(n Notification) thing {
 	if n.Type == refundRequested {
 		return thing{n.Type + " " + n.Reason, n.PaymentID}
 	}
-	return thing{n.Type, cmp.Or(n.AmendmentID, n.DisputeID, n.RefundID, n.PaymentID)}
+	return thing{n.Type, cmp.Or(n.AmendmentID, n.CaptureID, n.DisputeID, n.RefundID, n.PaymentID)}
 }
 
 func (a *auditor) checkNumbering() {
@@ -181,7 +181,7 @@ func (a *auditor) checkEvents() {
 		case refundPending, refundFailed:
 			waits, ignored = !created || !succeeded, a.knows(e.RefundID, paymentRefunded, refundReversed, refundCompleted) ||
 				e.Type == refundPending && a.knows(e.RefundID, refundFailed)
-		case refundReversed, refundCompleted:
+		case paymentReversed, paymentRestored, refundReversed, refundCompleted:
 			waits = !created || !succeeded || e.Amount > a.open(e.Type, e.PaymentID)
 		case disputeOpened, disputeLost, disputeWon:
 			waits, ignored = !created || !succeeded, e.Type == disputeLost && a.knows(e.OwnID, disputeWon)
@@ -191,7 +191,7 @@ func (a *auditor) checkEvents() {
 			waits, ignored = !created, succeeded
 		case paymentRefunded:
 			waits = !created || !succeeded
-			conflicts = succeeded && e.Amount > a.leastPart(e.PaymentID)-a.refunded(e.PaymentID, math.MaxInt64)
+			conflicts = succeeded && e.Amount > a.leastPart(e.PaymentID)-add(a.refunded(e.PaymentID, math.MaxInt64), a.sum(paymentReversed, e.PaymentID))
 		case orderShipped:
 			waits, conflicts = !ended && !a.has(orderPaid), ended
 		case orderDelivered:
@@ -216,7 +216,7 @@ var steps = map[string]struct {
 	notAfter []string
 }{
 	orderConfirmed: {causes: []string{orderCreated}},
-	orderPaid:      {[]string{orderCreated, paymentSucceeded, paymentIncreased, orderAmended}, orderConfirmed, []string{orderCancelled, orderExpired}},
+	orderPaid:      {[]string{orderCreated, paymentSucceeded, paymentIncreased, paymentRestored, orderAmended}, orderConfirmed, []string{orderCancelled, orderExpired}},
 	orderShipped:   {[]string{orderShipped}, orderPaid, []string{orderCancelled}},
 	orderDelivered: {[]string{orderDelivered}, orderShipped, nil},
 	orderCancelled: {[]string{orderCancelled}, orderConfirmed, []string{orderShipped, orderExpired, orderRefunded}},
@@ -244,7 +244,7 @@ func (a *auditor) checkCauses() {
 		default:
 			implied := n.Type == disputeOpened && (cause.Type == disputeLost || cause.Type == disputeWon)
 			fits = (cause.Type == n.Type || implied) && cause.PaymentID == n.PaymentID && cause.RefundID == n.RefundID &&
-				cause.OwnID == cmp.Or(n.AmendmentID, n.DisputeID) && cause.Amount == n.Amount
+				cause.OwnID == cmp.Or(n.AmendmentID, n.CaptureID, n.DisputeID) && cause.Amount == n.Amount
 		}
 		if !fits {
 			a.wrong("%s does not follow from its cause %q", subject(n), n.Cause)

@@ -37,6 +37,8 @@ const (
 	paymentPending   = "payment.pending"
 	paymentReleased  = "payment.released"
 	paymentIncreased = "payment.increased"
+	paymentReversed  = "payment.reversed"
+	paymentRestored  = "payment.restored"
 	refundPending    = "refund.pending"
 	refundFailed     = "refund.failed"
 	refundReversed   = "refund.reversed"
@@ -78,6 +80,7 @@ type Notification struct {
 	PaymentID   string   `json:"payment_id"`
 	RefundID    string   `json:"refund_id"`
 	AmendmentID string   `json:"amendment_id"`
+	CaptureID   string   `json:"capture_id"`
 	DisputeID   string   `json:"dispute_id"`
 	Amount      int64    `json:"amount"`
 	Currency    string   `json:"currency"`
@@ -98,7 +101,9 @@ func readEvent(data []byte) (Event, bool) {
 		e.PaymentID = o.identifier("payment_id")
 	case paymentRefunded, refundPending, refundFailed, refundReversed, refundCompleted:
 		e.PaymentID, e.RefundID, e.Amount = o.identifier("payment_id"), o.identifier("refund_id"), o.amount()
-	case paymentIncreased:
+	case paymentReversed:
+		e.PaymentID, e.OwnID, e.Amount = o.identifier("payment_id"), o.identifier("capture_id"), o.amount()
+	case paymentIncreased, paymentRestored:
 		e.PaymentID, e.OwnID, e.Amount, e.Currency = o.identifier("payment_id"), o.identifier("capture_id"), o.amount(), strings.ToUpper(o.text("currency"))
 	case disputeOpened, disputeLost, disputeWon:
 		e.PaymentID, e.OwnID, e.Amount = o.identifier("payment_id"), o.identifier("dispute_id"), o.amount()

@@ -5,10 +5,10 @@ import (
 	"slices"
 )
 
-// revised reports whether an order's amounts changed after they were first reported. What
-// is requested back, and when, then depends on the order of events.
+// revised reports whether an order's amounts changed after they were first reported, or a refund
+// was pending. What is requested back, and when, then depends on the order of events.
 func (s *Story) revised() bool {
-	return slices.ContainsFunc(s.Events, func(e Told) bool { return e.OwnID != "" })
+	return slices.ContainsFunc(s.Events, func(e Told) bool { return e.OwnID != "" || e.Type == refundPending })
 }
 
 // knows reports whether an id has a fact of one of the kinds.
@@ -23,6 +23,7 @@ func (s *Story) payment(id string) (sum Event, succeeded bool) {
 			sum.Amount, sum.Currency, succeeded = add(sum.Amount, e.Amount), e.Currency, true
 		}
 	}
+	sum.Amount = add(sum.Amount, s.sum(paymentRestored, id))
 	return sum, succeeded
 }
 
@@ -63,8 +64,14 @@ func (s *Story) sum(kind, paymentID string) (sum int64) {
 	return sum
 }
 
-// open is how much of a payment's refunds can still be reversed, or completed.
+// open is how much of a payment or its refunds can still be reversed, or made good.
 func (s *Story) open(kind, paymentID string) int64 {
+	switch p, _ := s.payment(paymentID); kind {
+	case paymentReversed:
+		return p.Amount - s.sum(paymentReversed, paymentID) - s.sum(paymentRefunded, paymentID)
+	case paymentRestored:
+		return s.sum(paymentReversed, paymentID) - s.sum(paymentRestored, paymentID)
+	}
 	reversed := s.sum(refundReversed, paymentID) - s.sum(refundCompleted, paymentID)
 	if kind == refundCompleted {
 		return reversed
@@ -90,13 +97,24 @@ func (s *Story) claimed(paymentID string, before int64) (sum int64) {
 	return sum
 }
 
+// pending is what a payment's refunds that have no outcome yet add up to.
+func (s *Story) pending(paymentID string) (sum int64) {
+	for _, n := range s.Notifications {
+		ends := func(m Notification) bool { return m.RefundID == n.RefundID && m.Seq > n.Seq }
+		if n.Type == refundPending && n.PaymentID == paymentID && !slices.ContainsFunc(s.Notifications, ends) {
+			sum = add(sum, n.Amount)
+		}
+	}
+	return sum
+}
+
 // checkRevisedMoney is checkMoney's rule as bounds that hold in any order of events.
 func (a *auditor) checkRevisedMoney() {
 	created, confirmed := a.facts[thing{kind: orderCreated}]
 	if !confirmed {
 		return
 	}
-	var offered, unrequested, kept int64
+	var offered, reversed, unrequested, kept int64
 	seen := map[string]bool{}
 	for _, e := range a.Events {
 		p, succeeded := a.payment(e.PaymentID)
@@ -112,7 +130,13 @@ func (a *auditor) checkRevisedMoney() {
 		if p.Currency == created.Currency && a.requested(e.PaymentID, reasonNoOrder) == 0 {
 			offered, unrequested = add(offered, p.Amount), add(unrequested, rest)
 		}
-		kept = add(kept, max(rest-add(a.sum(paymentRefunded, e.PaymentID), a.claimed(e.PaymentID, math.MaxInt64)), 0))
+		reversed = add(reversed, a.sum(paymentReversed, e.PaymentID))
+		for _, gone := range []int64{
+			a.sum(paymentRefunded, e.PaymentID), a.sum(paymentReversed, e.PaymentID), a.pending(e.PaymentID), a.claimed(e.PaymentID, math.MaxInt64),
+		} {
+			rest = max(rest-gone, 0)
+		}
+		kept = add(kept, rest)
 	}
 	for _, n := range a.Notifications {
 		if n.Type != refundRequested {
@@ -129,7 +153,7 @@ func (a *auditor) checkRevisedMoney() {
 	case ended:
 	case unrequested < min(offered, price):
 		a.doubled("money that was owed is requested back")
-	case a.has(orderPaid) != (offered >= price):
+	case a.has(orderPaid) && offered < price, !a.has(orderPaid) && offered-reversed >= price:
 		a.wrong("with %d of %d received, %s is missing or too early", offered, price, orderPaid)
 	}
 }
