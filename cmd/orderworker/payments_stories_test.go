@@ -247,6 +247,9 @@ func TestACaptureFailsAfterItWasCounted(t *testing.T) {
 		"automatic: both are cancelled": now(inEuros, authorised, adyen("CANCELLATION", "X", 900)).later(cancelled).ends("cancelled", 0, 0).leaves("not collected"),
 		"one of two fails": now(inEuros, authorised, adyen("CAPTURE", "C", 400), adyen("CAPTURE", "D", 500)).under("ADYEN_CAPTURE", "manual").
 			later(adyen("CAPTURE_FAILED", "C", 400)).later(cancelled).ends("cancelled", 500, 0).leaves("not collected"),
+		"it was refunded": now(inEuros, authorised, adyen("REFUND", "R", 300)).later(failure).ends("paid", 0, 300).leaves("counts refunds of it"),
+		"the failure overtakes a second capture": now(inEuros, authorised, adyen("CAPTURE", "D", 400)).under("ADYEN_CAPTURE", "manual").
+			later(adyen("CAPTURE_FAILED", "C", 500)).later(adyen("CAPTURE", "C", 500)).ends("awaiting_payment", 0, 0).leaves("reported as failed"),
 		"the failure overtakes its capture": now(inEuros, authorised, failure).under("ADYEN_CAPTURE", "manual").later(first).
 			ends("expired", 0, 0).leaves("reported as failed"),
 	})

@@ -149,7 +149,7 @@ func TestAPaymentsWholeLifeKeepsTheMoneyRule(t *testing.T) {
 			t.Fatalf("%v\n%s", err, told(s))
 		}
 		for _, p := range o.Data.Payments {
-			if min(p.Kept, p.Withheld, p.Reversed) < 0 || p.Kept > p.Accepted || p.Withheld > o.Data.Disputed(&p) || o.Data.Owed() < 0 {
+			if min(p.Kept, p.Withheld, p.Reversed, p.Uncollected) < 0 || p.Kept > p.Accepted || p.Withheld > o.Data.Disputed(&p) || o.Data.Owed() < 0 {
 				t.Fatalf("the record does not add up: %+v\n%s", o.Data, told(s))
 			}
 		}

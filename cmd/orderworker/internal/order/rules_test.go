@@ -148,6 +148,7 @@ func TestRules(t *testing.T) {
 		// Refunds that are pending when money is given up.
 		{"order 9, pay a 9, refund.pending r a 2, cancel, refund r a 2", "cancelled", "confirmed, paid, refund.pending, cancelled, request a 7 order_cancelled, refund r a 2"},
 		{"order 9, pay a 9, refund.pending r a 9, cancel, refund.failed r a 9", "cancelled", "confirmed, paid, refund.pending, cancelled, refund.failed, request a 9 refund_failed"},
+		{"order 9, pay a 9, refund.pending r a 9, cancel, refund r a 5", "cancelled", "confirmed, paid, refund.pending, cancelled, refund r a 5, request a 4 refund_failed"},
 		{"order 9, pay a 4, refund.pending r a 1, wait 30m", "expired", "confirmed, refund.pending, expired, request a 3 order_expired"},
 		{"order 9, pay a 5, pay b 4, refund.pending r a 3, amend x 6", "paid", "confirmed, paid, refund.pending, amended"},
 		{
@@ -262,6 +263,11 @@ func TestEventsThatDoNotFitTheirPayment(t *testing.T) {
 	k := consumertest.New(t, build)
 	play(k, script("order max, pay a 1, pay b 1, more c a max, more d a 1 USD, dispute.opened x a 1, dispute.won x b 1"))
 	if got := told(streams(k, nil)); got != "confirmed, dispute.opened, DEAD e4, DEAD e5, DEAD e7" {
+		t.Error(got)
+	}
+	k = consumertest.New(t, build)
+	play(k, script("order 9, pay a 9, pay b 0, refund.pending r a 9, cancel, refund.failed r b 9"))
+	if got := told(streams(k, nil)); got != "confirmed, paid, refund.pending, cancelled, DEAD e6" {
 		t.Error(got)
 	}
 }
