@@ -276,7 +276,7 @@ func TestRepeatsAndDisorderAroundAFailedCapture(t *testing.T) {
 	}
 }
 
-func TestThereIsTimeAfterAPaymentUnderWayEnds(t *testing.T) {
+func TestThereIsTimeToAmendAfterAPartialCapture(t *testing.T) {
 	t.Parallel()
 	const ofAuthorization = `,"supplementary_data":{"related_ids":{"authorization_id":"AUTH~"}}`
 	card, part := intent(1, "amount_capturable_updated", ""), intent(2, "succeeded", `,"amount_received":600`)
@@ -284,9 +284,6 @@ func TestThereIsTimeAfterAPaymentUnderWayEnds(t *testing.T) {
 		"Stripe: a partial capture":     {card, part, lowered(600)},
 		"Stripe: with no authorisation": {inEuros, part, lowered(600)},
 		"PayPal: a partial capture":     {authorization("CREATED"), capture("COMPLETED", "6.00", ofAuthorization), lowered(600)},
-		"Stripe: a retry":               {card, intent(2, "payment_failed", ""), intent(3, "succeeded", "")},
-		"Adyen: a retry":                {authorised, adyen("CAPTURE!", "C", 900), adyen("CAPTURE", "D", 900)},
-		"PayPal: a retry":               {authorization("CREATED"), capture("DECLINED", "9.00", ofAuthorization), captured.with("CAP~", "CAP2~")},
 	} {
 		for _, after := range []time.Duration{deadline - time.Second, 2 * deadline} {
 			if posts[0] == inEuros && after > deadline {

@@ -50,12 +50,18 @@ func (r *rules) postpone(_ context.Context, s *step) error {
 }
 
 // endPending marks a payment as no longer under way. If it was the last, an order that is
-// still unpaid has PayWithin from now, in which to be paid by a retry, or amended to a partial
-// capture. Past the limit it does not, or one attempt after another would keep it for ever.
+// still unpaid has PayWithin from now, in which to be paid or amended to a partial capture. Past
+// the limit it does not, and a failure gives no time to an order that has no money.
 func (r *rules) endPending(s *step, p *Payment) {
 	o, was := &s.Entity.Data, p.Pending || p.Released // a release may overtake its payment.pending
 	p.Pending = false
 	if !was || s.To != StateAwaitingPayment || o.UnderWay() || !withinLimit(s) {
+		return
+	}
+	if s.Msg.Data.Type == PaymentFailed && o.Owed() == o.Amount {
+		if o.PendingUntil != 0 { // the deadline has been put off
+			s.Entity.SetTimer(payWithin, 0)
+		}
 		return
 	}
 	o.PendingUntil = cmp.Or(o.PendingUntil, s.Msg.Now.Add(r.PayWithin).Add(r.PendingFor).UnixMilli())
