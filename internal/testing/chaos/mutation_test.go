@@ -22,7 +22,7 @@ var mutants = []struct {
 		name: "no-fences",
 		patches: []overlay.Patch{
 			// The entities' versions are still compared.
-			{File: "idem/redisstore/lua/commit.lua", Old: "if heads ~= ARGV[3] then", New: "if sub(heads, (T + K) * HEAD + 1) ~= sub(ARGV[3], (T + K) * HEAD + 1) then"},
+			{File: "idem/redisstore/lua/commit.lua", Old: "if table.concat(heads) ~= ARGV[3] then", New: "if sub(table.concat(heads), (T + K) * HEAD + 1) ~= sub(ARGV[3], (T + K) * HEAD + 1) then"},
 			{File: "idem/sqlstore/commit.go", Old: "if !t.claimedBy(g.Fence, b.now) {", New: "if false {"},
 		},
 		handler: Unkeyed, play: func(r *rig) { r.freezeAt(probe.Handled) }, finding: doubled,
