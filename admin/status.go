@@ -137,6 +137,13 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 		s.stall("no_owner", "Every worker is standing by. One takes over when the last owner's lease (%v) has run out.", c.binding.Lease)
 	}
 	s.noteDisagreement(workers)
+	if i := slices.IndexFunc(workers, func(w registry.Worker) bool { return w.Format < registry.Format && w.Standby }); i >= 0 {
+		if barred, err := c.registry.Format1Barred(ctx); err != nil {
+			return err
+		} else if barred {
+			s.note("outdated_standby", "The worker on %s (pid %d) is of the first release, and can never take over. Replace it.", workers[i].Host, workers[i].PID)
+		}
+	}
 	someReady := slices.ContainsFunc(workers, func(w registry.Worker) bool { return w.Trouble == "" })
 	for _, w := range workers {
 		shown := newWorker(w)

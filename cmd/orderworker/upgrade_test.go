@@ -72,6 +72,13 @@ func TestARollingDeployFromTheFirstRelease(t *testing.T) {
 			old[2].Thaw()
 			first.Kill()
 			first = s.start(slices.Concat(c.flags, c.added)...)
+			testenv.Eventually(t, "the paused worker to exit, or to be named", func() bool {
+				if !old[2].Exited() && strings.Contains(s.operator().command("", []string{"status", "orders"}, 0).Stdout(), "can never take over") {
+					old[2].stop()
+					old[2].Process = release.launch(nil, append([]string{"run"}, c.flags...)...)
+				}
+				return old[2].Exited()
+			})
 			for _, refused := range []*testenv.Process{old[2].Process, release.launch(nil, append([]string{"run"}, c.flags...)...)} {
 				code := refused.Wait()
 				if said := refused.Output(); code == 0 || !strings.Contains(said, "newer release") || strings.Contains(said, "accept-loss") {
