@@ -21,7 +21,11 @@ import (
 	"github.com/onceflow/onceflow/idem/redisstore"
 	"github.com/onceflow/onceflow/idem/sqlstore"
 	"github.com/onceflow/onceflow/internal/core/broker"
+	"github.com/onceflow/onceflow/internal/core/durable"
+	"github.com/onceflow/onceflow/internal/core/engine"
 	"github.com/onceflow/onceflow/internal/core/ownstream"
+	"github.com/onceflow/onceflow/internal/core/registry"
+	"github.com/onceflow/onceflow/internal/core/standing"
 	"github.com/onceflow/onceflow/internal/format/ownmsg"
 	"github.com/onceflow/onceflow/internal/store"
 	"github.com/onceflow/onceflow/internal/testing/testenv"
@@ -272,12 +276,31 @@ func (r *Rig) Settle(w *Worker) {
 	r.T.Helper()
 	testenv.Eventually(r.T, "the consumer to settle", func() bool {
 		stats, err := w.Stats(r.T.Context())
-		if err != nil || stats.Backlog+stats.Unsettled > 0 {
+		if err != nil || stats.Backlog+stats.Unsettled > 0 || !r.acked(w) {
 			return false
 		}
 		parcels, _, err := r.Backend().Parcels(r.T.Context(), Name, store.ParcelID{}, 1)
 		return err == nil && len(parcels) == 0
 	})
+}
+
+// acked asks the stream too, since a server counts a message as pending only a moment after its receipt.
+func (r *Rig) acked(w *Worker) bool {
+	ctx, b, cfg := r.T.Context(), broker.New(r.JS), engine.Of(w.Consumer).Config()
+	stream, err := b.Stream(ctx, cfg.Source.Stream)
+	if err != nil {
+		return false
+	}
+	source, err := b.Consumer(ctx, cfg.Source.Stream, cfg.Source.Name)
+	if err != nil {
+		return false
+	}
+	if durable.IsAnchor(source) {
+		done, _ := standing.CaughtUp(ctx, b, registry.Registry{Store: engine.Of(w.Consumer).Store(), Consumer: cfg.Name}, source, stream.State.LastSeq)
+		return done
+	}
+	_, err = durable.Recount(ctx, b, source, stream.State.LastSeq)
+	return err == nil && durable.Acked(source, stream.State.LastSeq)
 }
 
 // Receive takes a value from a channel, or ends the test after a long wait.
