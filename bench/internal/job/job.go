@@ -26,8 +26,10 @@ const (
 	Retention = 7 * 24 * time.Hour
 	// Wait is how long the handler of Slow takes.
 	Wait = 20 * time.Millisecond
-	// Partitions is how many a partitioned consumer has, and PartitionToken where subjects may carry theirs.
-	Partitions, PartitionToken = 16, 2
+	// Partitions is how many a partitioned consumer has.
+	Partitions = 16
+	// PartitionToken is where subjects may carry their partition.
+	PartitionToken = 2
 	// Subscribed is what a contender with a push consumer prints once it is ready.
 	Subscribed = "subscribed"
 )
