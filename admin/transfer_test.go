@@ -221,7 +221,7 @@ func TestAConsumerGoesThroughEveryKindOfStore(t *testing.T) {
 func TestTransfersNeedOnlyTheDocumentedPermissions(t *testing.T) {
 	testenv.Long(t)
 	t.Parallel()
-	page := strings.NewReplacer("billing", rig.Name, "ORDERS", "IN").Replace(string(rig.Must(os.ReadFile("../../docs/backup.md"))(t)))
+	page := strings.NewReplacer("billing", rig.Name, "ORDERS", "IN").Replace(string(rig.Must(os.ReadFile("../docs/backup.md"))(t)))
 	var publish []string
 	for _, line := range regexp.MustCompile(`(?m)^  "(.+)"`).FindAllStringSubmatch(page, -1) {
 		publish = append(publish, line[1])
