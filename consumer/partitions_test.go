@@ -31,19 +31,12 @@ func registers(r *rig.Rig) registry.Registry {
 	return registry.Registry{Store: r.Backend(), Consumer: rig.Name}
 }
 
-func awaitShares(r *rig.Rig, want ...int) *registry.Table {
-	r.T.Helper()
-	return r.AwaitShares(want...)
-}
-
 func awaitDurables(r *rig.Rig, n int) {
 	r.T.Helper()
 	testenv.Eventually(r.T, fmt.Sprint(n, " durable consumers"), func() bool {
 		return len(rig.Must(broker.New(r.JS).ConsumerNames(r.T.Context(), "IN"))(r.T)) == n
 	})
 }
-
-var keyIn = rig.KeyIn
 
 func TestWorkersShareThePartitionsAsTheyComeAndGo(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r *rig.Rig) {
@@ -57,12 +50,12 @@ func TestWorkersShareThePartitionsAsTheyComeAndGo(t *testing.T) {
 		}
 		r.Publish(values[:100]...)
 		first := join(0)
-		awaitShares(r, 3)
+		r.AwaitShares(3)
 		second, third := join(1), join(2)
 		r.Publish(values[100:200]...)
-		before := awaitShares(r, 1, 1, 1)
+		before := r.AwaitShares(1, 1, 1)
 		last := join(3)
-		if after := awaitShares(r, 1, 1, 1, 0); after.Turns != before.Turns {
+		if after := r.AwaitShares(1, 1, 1, 0); after.Turns != before.Turns {
 			t.Errorf("a worker too many has moved partitions: %+v, then %+v", before, after)
 		}
 		r.Publish(values[200:400]...)
@@ -74,7 +67,7 @@ func TestWorkersShareThePartitionsAsTheyComeAndGo(t *testing.T) {
 			w.Cancel() // nobody may have to wait for the lease
 		}
 		r.Publish(values[400:]...)
-		awaitShares(r, 3)
+		r.AwaitShares(3)
 		r.Settle(last)
 		wantOrder(t, r, 1000)
 		awaitDurables(r, 2)
@@ -93,12 +86,12 @@ func TestTheNumberOfPartitionsChangesOnceAllWorkersAgree(t *testing.T) {
 	four.AwaitReady()
 	r.Publish(values[100:200]...)
 	alone.Stop()
-	awaitShares(r, 4)
+	r.AwaitShares(4)
 	six := startKeyed(r, partitioned(r, 6), handle)
-	awaitShares(r, 2, 2)
+	r.AwaitShares(2, 2)
 	r.Publish(values[200:300]...)
 	four.Stop()
-	awaitShares(r, 6)
+	r.AwaitShares(6)
 	alone = startKeyed(r, ordered(r), handle)
 	r.Publish(values[300:]...)
 	six.Stop()
@@ -112,8 +105,8 @@ func TestAMessageWithoutAKeyIsOneDeadLetter(t *testing.T) {
 	r := rig.New(t)
 	startKeyed(r, partitioned(r, 2), keyed(echo))
 	w := startKeyed(r, partitioned(r, 2), keyed(echo))
-	awaitShares(r, 1, 1)
-	r.Publish([]byte("{"), event{ID: "no key"}, event{"a", keyIn(0, 2), 1}, event{"b", keyIn(1, 2), 1})
+	r.AwaitShares(1, 1)
+	r.Publish([]byte("{"), event{ID: "no key"}, event{"a", rig.KeyIn(0, 2), 1}, event{"b", rig.KeyIn(1, 2), 1})
 	r.Settle(w)
 	wantOut(t, r, "a", "b")
 	if letters := r.Letters(2); len(letters) != 2 {
@@ -126,10 +119,10 @@ func TestAMessageThatOnlyAnotherPartitionCanReadIsNotLost(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	startKeyed(r, partitioned(r, 2), keyed(echo))
-	awaitShares(r, 2)
+	r.AwaitShares(2)
 	blind := r.Start(consumer.NewKeyed(r.JS, r.Store, partitioned(r, 2), func(*msg) string { return "" }, keyed(echo), byID))
-	awaitShares(r, 1, 1)
-	r.Publish(event{"a", keyIn(1, 2), 1})
+	r.AwaitShares(1, 1)
+	r.Publish(event{"a", rig.KeyIn(1, 2), 1})
 	r.Settle(blind)
 	if letters := r.Letters(1); len(r.Out()) > 0 || !letters[0].Unread {
 		t.Errorf("OUT has %q, and the letters are %+v", r.Out(), letters)
@@ -147,7 +140,7 @@ func TestSubjectsThatCarryAPartitionAreReadOnce(t *testing.T) {
 	cfg.Subjects, cfg.PartitionToken = []string{"raw.>"}, 2
 	startKeyed(r, cfg, keyed(echo))
 	w := startKeyed(r, cfg, keyed(echo))
-	awaitShares(r, 2, 2)
+	r.AwaitShares(2, 2)
 	awaitDurables(r, 3)
 
 	values, ids := events(60, 11)
@@ -157,8 +150,8 @@ func TestSubjectsThatCarryAPartitionAreReadOnce(t *testing.T) {
 	for _, v := range values {
 		send("in."+v.(event).Key, v.(event))
 	}
-	send("raw.3.x", event{"misplaced", keyIn(0, 4), 1})
-	send("raw.200.x", event{"stray", keyIn(1, 4), 1})
+	send("raw.3.x", event{"misplaced", rig.KeyIn(0, 4), 1})
+	send("raw.200.x", event{"stray", rig.KeyIn(1, 4), 1})
 	r.Settle(w)
 	wantOut(t, r, ids...)
 	var deliveries uint64
@@ -184,7 +177,7 @@ func TestSubjectsThatCarryAPartitionAreReadOnce(t *testing.T) {
 
 func TestAWorkerWhosePartitionIsTakenCommitsNothing(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r *rig.Rig) {
-		r.Publish(event{"a", keyIn(0, 2), 1})
+		r.Publish(event{"a", rig.KeyIn(0, 2), 1})
 		running, release := make(chan struct{}), make(chan struct{})
 		w := startKeyed(r, partitioned(r, 2), func(ctx context.Context, m *msg, e *total) error {
 			close(running)
@@ -209,7 +202,7 @@ func TestAWorkerWhosePartitionIsTakenCommitsNothing(t *testing.T) {
 
 func TestSuccessorsShareAParcelThatCannotBeSent(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r *rig.Rig) {
-		keys := []string{keyIn(0, 2), keyIn(1, 2)}
+		keys := []string{rig.KeyIn(0, 2), rig.KeyIn(1, 2)}
 		handle := func(_ context.Context, m *msg, _ *total) error {
 			subject := map[string]string{"1": "late." + m.Key, "2": "out.x"}[m.ID]
 			return errors.Join(m.Emit(subject, []byte(m.Key+" "+m.ID+"a")), m.Emit("out.x", []byte(m.Key+" "+m.ID+"b")))
@@ -218,7 +211,7 @@ func TestSuccessorsShareAParcelThatCannotBeSent(t *testing.T) {
 		w := startKeyed(r, partitioned(r, 2), handle)
 		r.Await(consumer.Done, 2)
 		startKeyed(r, partitioned(r, 2), handle)
-		awaitShares(r, 1, 1)
+		r.AwaitShares(1, 1)
 		r.Publish(event{"2", keys[0], 0}, event{"2", keys[1], 0})
 		subjects := []string{"out.>"}
 		for i, key := range keys {
@@ -249,13 +242,13 @@ func TestATimerWaitsForTheBacklogOfEveryPartition(t *testing.T) {
 	}
 	startKeyed(r, cfg, handle)
 	w := startKeyed(r, cfg, handle)
-	awaitShares(r, 1, 1)
-	paid, unpaid := keyIn(1, 2), keyIn(3, 4)
+	r.AwaitShares(1, 1)
+	paid, unpaid := rig.KeyIn(1, 2), rig.KeyIn(3, 4)
 	if unpaid == paid {
-		unpaid = keyIn(1, 4)
+		unpaid = rig.KeyIn(1, 4)
 	}
 	r.OK(setPaused(r, true))
-	r.Publish(event{"open", paid, 1}, event{"open", unpaid, 1}, event{"open", keyIn(0, 2), 1}, event{"slow", paid, 0}, event{"pay", paid, 0})
+	r.Publish(event{"open", paid, 1}, event{"open", unpaid, 1}, event{"open", rig.KeyIn(0, 2), 1}, event{"slow", paid, 0}, event{"pay", paid, 0})
 	r.OK(setPaused(r, false))
 	r.Await(consumer.Done, 1)
 	awaitStoreTime(r, time.Now().Add(1500*time.Millisecond))
@@ -263,7 +256,7 @@ func TestATimerWaitsForTheBacklogOfEveryPartition(t *testing.T) {
 	close(release)
 	r.AwaitOut(2)
 	r.Settle(w)
-	wantOut(t, r, unpaid+" expire", keyIn(0, 2)+" expire")
+	wantOut(t, r, unpaid+" expire", rig.KeyIn(0, 2)+" expire")
 }
 
 // setPaused pauses or resumes every durable consumer of the source.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -160,9 +159,7 @@ func (t *tidier) deleteSpent(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		spent, kept := durable.Spent(shares, anchor, &track.Line, func(share durable.Share) bool {
-			return table != nil && slices.ContainsFunc(table.Seats, func(seat registry.Seat) bool { return durable.ShareName(anchor.Name, seat.Serial) == share.Name })
-		})
+		spent, kept := durable.Spent(shares, anchor, &track.Line, func(share durable.Share) bool { return table.Live(anchor.Name, share) })
 		for _, s := range spent {
 			if err := t.Broker.DeleteConsumer(ctx, s.Stream, s.Name); err != nil {
 				return fmt.Errorf("delete durable consumer %s, whose partitions have moved: %w", s.Name, err)

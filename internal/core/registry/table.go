@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/onceflow/onceflow/internal/core/durable"
 	"github.com/onceflow/onceflow/internal/format/partition"
 )
 
@@ -39,6 +40,11 @@ func (r Registry) Table(ctx context.Context) (*Table, error) {
 		owner.Table.Expire(now)
 	}
 	return owner.Table, err
+}
+
+// Live reports whether a seat holds one of an anchor's shares. t may be nil.
+func (t *Table) Live(anchor string, share durable.Share) bool {
+	return t != nil && slices.ContainsFunc(t.Seats, func(s Seat) bool { return durable.ShareName(anchor, s.Serial) == share.Name })
 }
 
 // Expire removes the seats that have run out.

@@ -98,7 +98,7 @@ func (s *Standing) rank(f *Feed, l *durable.Line) []durable.Share {
 	for _, share := range slices.Backward(f.Shares) {
 		switch {
 		case !share.Believed(f.Own, l):
-		case s.table != nil && slices.ContainsFunc(s.table.Seats, func(seat registry.Seat) bool { return durable.ShareName(f.Own.Name, seat.Serial) == share.Name }):
+		case s.table.Live(f.Own.Name, share):
 			held = append(held, share)
 		default:
 			ended = append(ended, share)
