@@ -9,6 +9,9 @@ TESTFLAGS ?=
 BENCHFLAGS ?=
 
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+# The linter's cache holds findings under the paths of the checkout that made them. In another
+# checkout they match no exclusion and no nolint, so each checkout has a cache of its own.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache
 LINTER = $(firstword $(wildcard $(ONCEFLOW_TOOLS)/lint/bin/golangci-lint) golangci-lint)
 
 # Strict: a server that is missing fails its tests instead of skipping them.

@@ -101,7 +101,9 @@ func TestALookUpDoesNotTrustAReplicaThatIsBehind(t *testing.T) {
 	var sweeps atomic.Int64
 	r.Start(consumer.New(r.JS, store.Wrap[idem.Store](countsSweeps{keeping, &sweeps}), cfg, echo, byID))
 	r.AwaitOut(filler + len(ids))
-	testenv.Eventually(t, "many look-ups", func() bool { return sweeps.Load() > 25 })
+	for n := range int64(26) { // together they take longer than one wait may
+		testenv.Eventually(t, "another look-up", func() bool { return sweeps.Load() > n })
+	}
 	if stored := awaitStream(r, "OUT").State.Msgs - filler; stored != uint64(len(ids)) {
 		t.Errorf("%d emits are in the stream, want %d", stored, len(ids))
 	}
