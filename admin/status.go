@@ -151,6 +151,10 @@ func (c *Consumer) readWorkers(ctx context.Context, s *Status) error {
 		s.BlockedKeys = append(s.BlockedKeys, w.BlockedKeys...)
 		who := fmt.Sprintf("The worker on %s (pid %d)", w.Host, w.PID)
 		s.readHandlers(who, &w)
+		if w.Losing != nil {
+			s.stall("losing_leases", "%s has held %s, and loses its lease each time before it can commit. "+
+				"Raise Config.Lease (%v), or find what slows the store or pauses the worker.", who, nameHandlers([]registry.Handler{*w.Losing}, 1), c.binding.Lease)
+		}
 		// Whether the store has gone back is read from the store: a heartbeat may be older than the mending.
 		if w.Trouble != "" && (!someReady || !comingOrGoing(w)) && !strings.HasPrefix(w.Trouble, fault.ErrRolledBack.Error()) {
 			s.stall("worker_trouble", "%s is not ready: %s.", who, w.Trouble)

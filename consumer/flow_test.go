@@ -119,6 +119,58 @@ func TestAHangingKeyFunctionIsNoProgress(t *testing.T) {
 	wantOut(t, r, ids...)
 }
 
+// lateClaims answers claims only after their leases have run out, while it is set.
+type lateClaims struct {
+	store.Backend
+	late *atomic.Bool
+}
+
+func (b lateClaims) Claim(ctx context.Context, c *store.Claim) error {
+	err := b.Backend.Claim(ctx, c)
+	if b.late.Load() {
+		time.Sleep(c.Lease)
+	}
+	return err
+}
+
+// stolenClaims presents a fence that the store has never given, while it is set.
+type stolenClaims struct {
+	store.Backend
+	stolen *atomic.Bool
+}
+
+func (b stolenClaims) Commit(ctx context.Context, c *store.Commit) error {
+	for i := 0; i < len(c.Groups) && b.stolen.Load(); i++ {
+		c.Groups[i].Fence++
+	}
+	return b.Backend.Commit(ctx, c)
+}
+
+func TestAMessageThatKeepsLosingItsLeaseIsNamed(t *testing.T) {
+	t.Parallel()
+	for name, faulty := range map[string]func(store.Backend, *atomic.Bool) store.Backend{
+		"before its handler": func(b store.Backend, on *atomic.Bool) store.Backend { return lateClaims{b, on} },
+		"at its commit":      func(b store.Backend, on *atomic.Bool) store.Backend { return stolenClaims{b, on} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, _ := rig.OnRedis(t)
+			cfg := r.Config()
+			cfg.Lease = time.Second
+			var on atomic.Bool
+			on.Store(true)
+			values, ids := events(1, 1)
+			r.Publish(values...)
+			w := r.Start(consumer.NewKeyed(r.JS, store.Wrap[idem.Store](faulty(r.Backend(), &on)), cfg, func(m *msg) string { return m.Data.Key }, add, byID))
+			awaitSaid(r, "losing_leases", `message "e0000" (sequence 1) of key "k0"`, "Config.Lease (1s)")
+			on.Store(false)
+			r.Settle(w)
+			wantOut(t, r, ids...)
+			testenv.Eventually(t, "the alarm to end", func() bool { return said(r)["losing_leases"] == "" })
+		})
+	}
+}
+
 func TestAStuckKeyHoldsBackOnlyItsOwnTimers(t *testing.T) {
 	t.Parallel()
 	r, _ := rig.OnRedis(t)

@@ -66,6 +66,8 @@ type Worker struct {
 	AbandonedCount int       `json:"abandoned_count,omitempty"`
 	// Jammed says that such handlers take all its slots.
 	Jammed bool `json:"jammed,omitempty"`
+	// Losing is the oldest message whose lease it has lost several times in a row.
+	Losing *Handler `json:"losing,omitempty"`
 	// IdleFor is for how long it has got nowhere with a backlog, if that is too long.
 	IdleFor time.Duration `json:"idle_for,omitempty"`
 	// Throttled is the messages that wait for a rate or a breaker.
@@ -85,7 +87,7 @@ type Held struct {
 	Oldest    durable.Position `json:"oldest,omitzero"` // of those from the source
 }
 
-// Handler is a handler that is still running.
+// Handler is a message that a worker is still at.
 type Handler struct {
 	Key      string  `json:"key"`
 	ID       string  `json:"id"`

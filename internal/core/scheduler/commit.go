@@ -110,6 +110,7 @@ func (s *Scheduler) Committed(now time.Time, c *Commit) {
 			s.answerAll(now, t)
 			t.spent = t.uneventful()
 		}
+		t.countWaste(now, c.Groups[i].Committed)
 		s.unlease(t)
 		s.end(now, t)
 		took += t.took

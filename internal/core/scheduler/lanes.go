@@ -21,6 +21,7 @@ type lane struct {
 	busyWait time.Duration // how long it last waited for another worker
 	streak   time.Time     // since when it has had one turn after another
 	urgent   bool          // the queue holds a message that is Urgent
+	wasted   int           // its last turns that have come to nothing, for want of a lease
 
 	rest   rest
 	wakeAt time.Time

@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/onceflow/onceflow/internal/core/fault"
@@ -48,6 +50,16 @@ func (s *Scheduler) interruptExpired(now time.Time) {
 		if !now.Before(t.leasedUntil) {
 			s.interrupt(t, fault.ErrLeaseLost)
 		}
+	}
+}
+
+// countWaste notes whether a turn whose commit has been answered has come to nothing, for want of a lease.
+func (t *Turn) countWaste(now time.Time, committed bool) {
+	lost := !now.Before(t.leasedUntil) || errors.Is(t.Cause, fault.ErrLeaseLost)
+	if !committed || lost && !slices.ContainsFunc(t.items, func(it Item) bool { return it.leased && it.answered }) {
+		t.lane.wasted++
+	} else {
+		t.lane.wasted = 0
 	}
 }
 

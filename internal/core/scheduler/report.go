@@ -22,9 +22,15 @@ const maxSample = 20
 func (s *Scheduler) Describe(now time.Time, w *registry.Worker) {
 	w.InFlight, w.Full, w.OldestAtWork = len(s.lanes.deliveries), s.Full() || s.intake.has(OutboxFull), s.OldestAtWork(now)
 	s.describeHandlers(now, w)
-	var retryingKeys, blockedKeys []string
+	var (
+		retryingKeys, blockedKeys []string
+		losing                    *Delivery
+	)
 	for _, d := range s.lanes.deliveries {
 		ln := d.lane
+		if ln.wasted >= manyWasted && (losing == nil || cmp.Or(d.arrived.Compare(losing.arrived), cmp.Compare(d.Sequence, losing.Sequence)) < 0) {
+			losing = d
+		}
 		if len(ln.queue) == 0 || ln.queue[0] != d {
 			continue
 		}
@@ -47,10 +53,17 @@ func (s *Scheduler) Describe(now time.Time, w *registry.Worker) {
 		}
 	}
 	w.RetryingKeys, w.BlockedKeys = sample(retryingKeys), sample(blockedKeys)
+	if losing != nil {
+		w.Losing = new(registry.NewHandler(&losing.Meta, now.Sub(losing.arrived)))
+	}
 }
 
-// longQueue is the fewest messages for which a heartbeat names their key.
-const longQueue = 10
+const (
+	// longQueue is the fewest messages for which a heartbeat names their key.
+	longQueue = 10
+	// manyWasted is the fewest turns in a row for which it names a message. A pause of the worker wastes one.
+	manyWasted = 3
+)
 
 func (s *Scheduler) describeHandlers(now time.Time, w *registry.Worker) {
 	stuck := s.stuck(now)
