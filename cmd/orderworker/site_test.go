@@ -165,7 +165,12 @@ func (w runningWorker) stop() {
 
 func (s *site) publish(messages ...[]byte) {
 	s.t.Helper()
-	publisher, err := streams.NewPublisher(s.js.Conn(), ordinary.EventSubject())
+	s.publishTo(ordinary, messages...)
+}
+
+func (s *site) publishTo(ns order.Namespace, messages ...[]byte) {
+	s.t.Helper()
+	publisher, err := streams.NewPublisher(s.js.Conn(), ns.EventSubject())
 	succeed(s.t, err)
 	_, err = publisher.Publish(s.t.Context(), messages)
 	succeed(s.t, err)

@@ -100,6 +100,34 @@ func TestARollingDeployFromTheFirstRelease(t *testing.T) {
 	}
 }
 
+// The two shops share a store and its shards, and each gets every event twice.
+func TestTheFirstReleaseRunsBesideAnUpgradedConsumer(t *testing.T) {
+	t.Parallel()
+	for name, store := range map[string]func(*testing.T) string{"redis": redisURL, "sqlite": sqliteURL} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const upgraded = order.Namespace("new")
+			s := newSite(t, store(t))
+			release := s.firstRelease()
+			messages := traffic.Encode(fewOrders(t))
+			current := s.start("--namespace", string(upgraded))
+			for _, part := range [][][]byte{messages[:len(messages)/2], messages, messages} {
+				old := release.start()
+				s.publishTo(upgraded, part...)
+				s.publish(part...)
+				testenv.Eventually(t, "the first release to handle its events", func() bool { return s.progress().Unsettled == 0 })
+				old.stop()
+			}
+			for _, ns := range []order.Namespace{ordinary, upgraded} {
+				if _, report := s.audit(traffic.Watch{Namespace: ns}); report.Orders == 0 || report.ByType[order.OrderConfirmed] != report.Orders {
+					t.Errorf("in namespace %q: %+v", ns, report)
+				}
+			}
+			current.stop()
+		})
+	}
+}
+
 func (w runningWorker) hasHandled() bool {
 	_, metrics := w.get("/metrics")
 	return regexp.MustCompile(`outcome="done"} [1-9]`).MatchString(metrics)
