@@ -102,11 +102,11 @@ func (b *backend) claimCall(claim *store.Claim, p part[store.ClaimGroup], counte
 	}
 	var keep int64
 	if claim.Orphan {
-		keep = max(millis(claim.Retention), 1)
+		keep = max(store.Millis(claim.Retention), 1)
 	}
 
 	c := b.newCall(claimScript, claim.Scope, p.shards, 9+2*tokens+2*keys)
-	c.add(appendHead(c.room(headSize), store.Claimed, claim.Fence), millis(claim.Lease), keep, claim.Alone, shape, tokens, keys)
+	c.add(appendHead(c.room(headSize), store.Claimed, claim.Fence), store.Millis(claim.Lease), keep, claim.Alone, shape, tokens, keys)
 	c.add(counter.argument(c), found != nil)
 	for _, g := range p.items {
 		for i := range g.item.Tokens {

@@ -107,8 +107,8 @@ func (b *backend) commitCall(commit *store.Commit, p part[store.CommitGroup], co
 	}
 
 	c := b.newCall(commitScript, commit.Scope, p.shards, 11+2*tokens+3*keys)
-	c.add(expectedHeads(p, tokens, keys), max(millis(commit.Retention), 1), tokens, keys)
-	c.add(entries, c.roots[p.shards.first()], pack(commit.Nonce), body, millis(commit.Lease), counter.argument(c), shape)
+	c.add(expectedHeads(p, tokens, keys), max(store.Millis(commit.Retention), 1), tokens, keys)
+	c.add(entries, c.roots[p.shards.first()], pack(commit.Nonce), body, store.Millis(commit.Lease), counter.argument(c), shape)
 	for _, g := range p.items {
 		for i := range g.item.Tokens {
 			c.addToken(b.stems[g.shard], &g.item.Tokens[i].ID)
@@ -245,7 +245,7 @@ func committedUnder(head []byte, fence uint64) bool {
 }
 
 func (b *backend) refuseCall(commit *store.Commit, p part[store.CommitGroup]) *call {
-	c := b.newCall(refuseScript, commit.Scope, p.shards, 1+4*len(p.items)).add(max(millis(commit.Retention), 1))
+	c := b.newCall(refuseScript, commit.Scope, p.shards, 1+4*len(p.items)).add(max(store.Millis(commit.Retention), 1))
 	for _, g := range p.items {
 		claim := appendHead(nil, store.Claimed, g.item.Fence)
 		for i := range g.item.Tokens {

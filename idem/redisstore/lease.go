@@ -19,7 +19,7 @@ func (b *backend) Renew(ctx context.Context, scope store.Scope, lease time.Durat
 	parts := split(b, leased, leasedShard)
 	calls := make([]*call, len(parts))
 	for i, p := range parts {
-		c := b.newCall(renewScript, scope, p.shards, 1+4*len(p.items)).add(millis(lease))
+		c := b.newCall(renewScript, scope, p.shards, 1+4*len(p.items)).add(store.Millis(lease))
 		for _, h := range p.items {
 			c.add(appendHead(c.room(headSize), store.Claimed, h.item.Fence))
 			if h.item.Key == "" {

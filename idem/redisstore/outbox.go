@@ -45,7 +45,7 @@ func (b *backend) Sweep(ctx context.Context, scope string, limit int, hold time.
 	if shards == 0 {
 		return nil, now, nil
 	}
-	calls := b.newCalls(sweepScript, unchecked(scope), shards, millis(hold), store.MaxSweepBytes)
+	calls := b.newCalls(sweepScript, unchecked(scope), shards, store.Millis(hold), store.MaxSweepBytes)
 	for _, c := range calls {
 		for _, shard := range c.shards.all() {
 			c.add(quotas[shard])
@@ -128,7 +128,7 @@ func parcelShard(id *store.ParcelID) uint8 { return id.Shard % shardCount }
 // Requeue implements store.Outbox.
 func (b *backend) Requeue(ctx context.Context, scope string, p store.Parcel, wait time.Duration) error {
 	c := b.newCall(requeueScript, unchecked(scope), only(parcelShard(&p.ID)), 5)
-	return b.run(ctx, requeueScript, c.add(pack(p.ID.Nonce), p.Since.UnixMilli(), p.Entries, p.Body, millis(wait)))
+	return b.run(ctx, requeueScript, c.add(pack(p.ID.Nonce), p.Since.UnixMilli(), p.Entries, p.Body, store.Millis(wait)))
 }
 
 // Clear implements store.Outbox.
@@ -156,7 +156,7 @@ func (b *backend) Clear(ctx context.Context, scope string, ids []store.ParcelID)
 
 // Overdue implements store.Outbox.
 func (b *backend) Overdue(ctx context.Context, scope string, age time.Duration) (entries int, oldest time.Duration, err error) {
-	calls := b.newCalls(overdueScript, unchecked(scope), allShards, millis(age), maxOverdue)
+	calls := b.newCalls(overdueScript, unchecked(scope), allShards, store.Millis(age), maxOverdue)
 	if err := b.run(ctx, overdueScript, calls...); err != nil {
 		return 0, 0, err
 	}

@@ -57,7 +57,7 @@ func (b *backend) takePositions(ctx context.Context, msgs []store.Queued) (posit
 	calls := make([]*call, len(parts))
 	for i := range parts {
 		p := &parts[i]
-		calls[i] = b.newCall(positionScript, unchecked(p.items[0].item.Scope), p.shards, 1+len(p.items)).add(millis(store.PositionRetention))
+		calls[i] = b.newCall(positionScript, unchecked(p.items[0].item.Scope), p.shards, 1+len(p.items)).add(store.Millis(store.PositionRetention))
 		p.items = slices.DeleteFunc(p.items, func(m placed[store.Queued]) bool { return m.item.Entry.Key == "" })
 		for _, m := range p.items {
 			key := m.item.PositionKey()

@@ -58,15 +58,6 @@ func appendMillis(b []byte, ms int64) []byte {
 	return order.AppendUint64(b, math.Float64bits(float64(ms)))
 }
 
-// millis rounds up, so that nothing ends sooner than was asked.
-func millis(d time.Duration) int64 {
-	ms := max(d, 0).Milliseconds()
-	if d%time.Millisecond > 0 {
-		ms++
-	}
-	return ms
-}
-
 func bytesOrNil(s string) []byte {
 	if s == "" {
 		return nil
@@ -87,7 +78,7 @@ func appendToken(b []byte, fence uint64, c *store.CommitToken) []byte {
 		return append(b, t.Result...)
 	case store.Released:
 		b = append(order.AppendUint32(b, t.Attempts), t.Strikes, t.Deaths, 0)
-		return appendMillis(b, millis(c.Wait))
+		return appendMillis(b, store.Millis(c.Wait))
 	default:
 		return b
 	}

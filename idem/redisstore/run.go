@@ -204,15 +204,15 @@ func (b *backend) addWait(ctx context.Context, pipe redis.Pipeliner, readTimeout
 		timeout = min(timeout, readTimeout*2/3) // a short count says more than a broken connection
 	}
 	if !b.config.WaitAOF {
-		return pipe.Do(ctx, "wait", replicas, millis(timeout))
+		return pipe.Do(ctx, "wait", replicas, store.Millis(timeout))
 	}
 	if replicas > 0 {
 		// A replica that is asked in the same breath as the write answers before it
 		// syncs, and then not for a second. So it is asked twice.
-		pipe.Do(ctx, "wait", replicas, millis(timeout/4))
+		pipe.Do(ctx, "wait", replicas, store.Millis(timeout/4))
 		timeout -= timeout / 4
 	}
-	return pipe.Do(ctx, "waitaof", 1, replicas, millis(timeout))
+	return pipe.Do(ctx, "waitaof", 1, replicas, store.Millis(timeout))
 }
 
 // confirm checks the counts: a wait that times out is no error to Redis.

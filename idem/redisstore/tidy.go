@@ -19,7 +19,7 @@ const (
 // Tidy implements store.Tidier. Redis 7.0 cannot expire part of a value.
 func (b *backend) Tidy(ctx context.Context, scope string, retention time.Duration) error {
 	for began, shards := time.Now(), allShards; shards != 0 && time.Since(began) < tidyFor; {
-		calls := b.newCalls(tidyScript, unchecked(scope), shards, millis(retention/passesARetention))
+		calls := b.newCalls(tidyScript, unchecked(scope), shards, store.Millis(retention/passesARetention))
 		if err := b.run(ctx, tidyScript, calls...); err != nil {
 			return err
 		}

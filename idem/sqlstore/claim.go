@@ -86,7 +86,7 @@ func (b *batch) claim(c *store.Claim, g *store.ClaimGroup) {
 		return
 	}
 
-	deadline, retention := b.now+millis(c.Lease), millis(c.Retention)
+	deadline, retention := b.now+store.Millis(c.Lease), store.Millis(c.Retention)
 	for i := range g.Tokens {
 		ask := &g.Tokens[i]
 		t := b.byID[ask.ID]
@@ -152,7 +152,7 @@ func (b *backend) Renew(ctx context.Context, scope store.Scope, lease time.Durat
 			return err
 		}
 		for i := range leased {
-			leased[i].Lost = !rows.renew(&leased[i], rows.now+millis(lease))
+			leased[i].Lost = !rows.renew(&leased[i], rows.now+store.Millis(lease))
 		}
 		return rows.save(ctx, s)
 	}))

@@ -81,18 +81,18 @@ func (b *batch) commit(c *store.Commit) {
 		b.needsLocks = b.needsLocks || v != accepted
 		switch v {
 		case accepted:
-			b.accept(g, millis(c.Retention))
+			b.accept(g, store.Millis(c.Retention))
 			if g.Entries > 0 {
 				parcel.Entries += g.Entries
 				parcel.Body = append(parcel.Body, g.Outbox...)
 			}
 		case refused:
-			b.refuse(g, millis(c.Retention))
+			b.refuse(g, store.Millis(c.Retention))
 		case repeated:
 		}
 	}
 	if parcel.Entries > 0 {
-		b.parts = split(parcel, b.now, b.now, b.now+millis(c.Lease))
+		b.parts = split(parcel, b.now, b.now, b.now+store.Millis(c.Lease))
 	}
 }
 
@@ -114,7 +114,7 @@ func (b *batch) accept(g *store.CommitGroup, retention int64) {
 		}
 		deadline := b.now
 		if t.State == store.Released {
-			deadline += max(millis(next.Wait), 0)
+			deadline += store.Millis(next.Wait)
 		}
 		t.setDeadline(deadline, retention, b.now)
 	}

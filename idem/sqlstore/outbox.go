@@ -60,7 +60,7 @@ func (b *backend) Sweep(ctx context.Context, scope string, limit int, hold time.
 		for i, p := range parcels {
 			nonces[i] = int64(p.ID.Nonce)
 		}
-		_, err = s.exec(ctx, "postpone_parcels", now+millis(hold), blob(scope), nonces)
+		_, err = s.exec(ctx, "postpone_parcels", now+store.Millis(hold), blob(scope), nonces)
 		return err
 	})
 	if err != nil {
@@ -156,7 +156,7 @@ func (b *backend) Requeue(ctx context.Context, scope string, p store.Parcel, wai
 		if found, err := one(ctx, s, "lock_parcels", []any{name, []int64{nonce}}, &created, &now); !found || err != nil {
 			return err
 		}
-		parts := split(p, created, p.Since.UnixMilli(), now+millis(wait))
+		parts := split(p, created, p.Since.UnixMilli(), now+store.Millis(wait))
 		head := parts[0]
 		if _, err := s.exec(ctx, "delete_tail", name, nonce); err != nil {
 			return err
@@ -199,7 +199,7 @@ func (b *backend) Overdue(ctx context.Context, scope string, age time.Duration) 
 
 	var ms int64
 	err = b.call(ctx, "count overdue entries", reading, func(s session) error {
-		return each(ctx, s, "overdue", []any{blob(scope), millis(age)}, []any{&entries, &ms}, nil)
+		return each(ctx, s, "overdue", []any{blob(scope), store.Millis(age)}, []any{&entries, &ms}, nil)
 	})
 	return entries, time.Duration(ms) * time.Millisecond, err
 }

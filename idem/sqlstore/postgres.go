@@ -55,7 +55,7 @@ func (p *postgres) begin(ctx context.Context, m mode, scope store.Scope) (sessio
 }
 
 func stallSetting(d time.Duration) string {
-	return "SET LOCAL idle_in_transaction_session_timeout = " + strconv.FormatInt(millis(d), 10) + ";"
+	return "SET LOCAL idle_in_transaction_session_timeout = " + strconv.FormatInt(store.Millis(d), 10) + ";"
 }
 
 // opening readies a transaction for the store's statements. The permit's lock is

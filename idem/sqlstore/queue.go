@@ -78,7 +78,7 @@ func (b *backend) enqueue(ctx context.Context, s session, m *store.Queued) (err 
 // commits. A sequence would not: it is drawn before the commit, and under no lock.
 func (b *backend) takePosition(ctx context.Context, s session, m *store.Queued) (position int64, err error) {
 	key := m.PositionKey()
-	args := []any{blob(m.Scope), key[:], millis(store.PositionRetention)}
+	args := []any{blob(m.Scope), key[:], store.Millis(store.PositionRetention)}
 	if b.dialect != MySQL {
 		return position, each(ctx, s, "take_position", args, []any{&position}, nil)
 	}

@@ -242,15 +242,6 @@ func discard(conn *sql.Conn) {
 	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 }
 
-// millis rounds up, so that no lease or wait is shorter than was asked.
-func millis(d time.Duration) int64 {
-	ms := d.Milliseconds()
-	if d%time.Millisecond > 0 {
-		ms++
-	}
-	return ms
-}
-
 // blob is never nil, which drivers would send as NULL.
 func blob[T string | []byte](v T) []byte {
 	if len(v) == 0 {

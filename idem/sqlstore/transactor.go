@@ -239,7 +239,7 @@ func (b *backend) refuse(ctx context.Context, c *store.Commit) error {
 		if c.Counter != nil {
 			s.harden()
 		}
-		rows.refuse(&c.Groups[0], millis(c.Retention))
+		rows.refuse(&c.Groups[0], store.Millis(c.Retention))
 		return rows.save(ctx, s)
 	})
 	if err == nil {

@@ -135,3 +135,12 @@ func Nonce() uint64 {
 		}
 	}
 }
+
+// Millis is a duration as the stores keep it. It rounds up, so that nothing ends sooner than was asked.
+func Millis(d time.Duration) int64 {
+	ms := max(d, 0).Milliseconds()
+	if d%time.Millisecond > 0 {
+		ms++
+	}
+	return ms
+}

@@ -32,14 +32,14 @@ var rollbackMutants = []mutant{
 	{"marks/no-survey-before-timers", unmended, "rollback,keyed,timer,unordered", core("engine/timers.go", "_, _, err = t.witness.survey(ctx); err == nil", "true")},
 	{"marks/a-stranded-parcel-stays", "stuck", "rollback,ordered", core("engine/watch.go", "if stranded && c.stranded {", "if false {")},
 
-	{"replay/no-rewind", unmended, "rollback,no-journal", core("rollback/replay.go", "p.Replay(r.feeds[0].stream, r.From)", "")},
-	{"replay/no-rewind-of-the-inbox", unmended, "rollback,no-journal", core("rollback/replay.go", "p.Inbox.Replay(r.feeds[1].stream, r.feeds[1].from)", "")},
+	{"replay/no-rewind", unmended, "rollback,no-journal", core("rollback/prepare.go", "p.Replay(r.feeds[0].stream, r.From)", "")},
+	{"replay/no-rewind-of-the-inbox", unmended, "rollback,no-journal", core("rollback/prepare.go", "p.Inbox.Replay(r.feeds[1].stream, r.feeds[1].from)", "")},
 	{"replay/old-sessions-skip", unmended, "rollback,freeze,unordered,no-journal", core("engine/intake.go", `return a.Skip != "" && !a.foreign })`, "return false })")},
 	{"replay/old-sessions-go-on", unmended, "rollback,freeze,unordered,no-journal", core("rollback/survey.go", "c.Value = min(c.Value, max(s.marked(c), 1))", "")},
-	{"replay/keeps-lost-letters", unmended, "rollback,permanent,no-journal", core("rollback/replay.go", "r.survey.own.Forget(ctx, l); err != nil", "error(nil); err != nil && l.Seq > 0")},
+	{"replay/keeps-lost-letters", unmended, "rollback,permanent,no-journal", core("rollback/prepare.go", "r.survey.own.Forget(ctx, l); err != nil", "error(nil); err != nil && l.Seq > 0")},
 	{"replay/waits-although-stalled", "stuck", "rollback,no-journal,plain,blocking,permanent", core("engine/replay.go", " && !r.stalled()", "")},
 	{"replay/mutes-nothing", "doubled", "rollback,keyed,no-journal", core("handling/turn.go", "job.replay.Mute, then", "false, then")},
-	{"replay/mutes-the-unacked", "lost", "rollback,keyed,no-journal", core("rollback/replay.go", "Except: unacked}", "Except: unacked[:0]}")},
+	{"replay/mutes-the-unacked", "lost", "rollback,keyed,no-journal", core("rollback/prepare.go", "Except: unacked}", "Except: unacked[:0]}")},
 
 	{"journal/not-written", unmended, "rollback,journal", core("journal/journal.go", "if !g.Committed || g.Entries == 0 {", "if true {")},
 	{"journal/none-for-a-read", unmended, "rollback,kill,journal,emits", core("journal/journal.go", "return e.Subject == j.names.Subject() }", "return false }")},
