@@ -23,7 +23,7 @@ import (
 var record = flag.Bool("record", false, "write the fixtures of the current format")
 
 // released is the highest format that has been released. The fixtures of a later one can be written again.
-const released = 1
+const released = 2
 
 func folder(format int, name string) string {
 	return filepath.Join("testdata", fmt.Sprint("format", format), name)
