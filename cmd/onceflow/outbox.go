@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v3"
 
@@ -126,7 +128,7 @@ func showEmit(ctx context.Context, op *operation) error {
 	for e, err := range outbox.Overdue(ctx) {
 		switch {
 		case err != nil:
-		case e.ID != op.Args().Get(1):
+		case e.ID != op.Args().Get(1) && shortID(&e) != op.Args().Get(1):
 			continue
 		case op.Bool("raw"):
 			_, err = op.out.Write(e.Bytes())
@@ -138,6 +140,12 @@ func showEmit(ctx context.Context, op *operation) error {
 		return err
 	}
 	return fmt.Errorf("%s has no overdue message %.100q; it may have been published since", op.Args().First(), op.Args().Get(1))
+}
+
+// shortID is a message's ID as explain shows it, without its commit's part.
+func shortID(e *admin.Emit) string {
+	id, _, _ := strings.Cut(e.ID, ".")
+	return id
 }
 
 func printWholeEmit(p *printer, e *admin.Emit) {
@@ -168,22 +176,24 @@ func ruleOnEmits(ctx context.Context, op *operation) error {
 		return err
 	}
 	const screenful = 15
-	named, shown := slices.Compact(slices.Sorted(slices.Values(ids))), 0
-	ids = named
+	chosen, shown := map[string]bool{}, 0
+	for _, id := range ids {
+		chosen[id] = true
+	}
 	for e, err := range outbox.Overdue(ctx) {
 		if err != nil {
 			return err
 		}
-		if e.Subject == subject && e.Problem != "" {
-			ids = append(ids, e.ID)
-		} else if _, found := slices.BinarySearch(named, e.ID); !found {
+		if !chosen[e.ID] && !chosen[shortID(&e)] && (e.Subject != subject || e.Problem == "") {
 			continue
 		}
+		delete(chosen, shortID(&e))
+		chosen[e.ID] = true
 		if shown++; shown <= screenful {
 			printEmit(op.printer, &e, shown == 1)
 		}
 	}
-	if len(ids) == 0 {
+	if ids = slices.Sorted(maps.Keys(chosen)); len(ids) == 0 {
 		op.line("No message to that subject is undeliverable; nothing was done.")
 		return nil
 	}
