@@ -17,7 +17,7 @@ groups:
       - alert: OnceflowStalled
         expr: |
           max by (consumer) (onceflow_backlog_messages + onceflow_unsettled_messages) > 0
-          and sum by (consumer) (rate(onceflow_deliveries_total{outcome=~"done|duplicate|dead"}[5m])) == 0
+          and sum by (consumer) (rate(onceflow_deliveries_total{outcome=~"done|duplicate|dead|erased"}[5m])) == 0
         for: 10m
         labels: {severity: critical}
         annotations:

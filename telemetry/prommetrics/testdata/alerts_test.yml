@@ -1,5 +1,5 @@
 # For `promtool test rules`: each alert fires for a consumer with its trouble, and none
-# for the healthy one.
+# for the healthy ones.
 rule_files: [../../../deploy/alerts.yml]
 tests:
   - interval: 1m
@@ -15,6 +15,11 @@ tests:
       - {series: 'onceflow_deliveries_total{consumer="healthy",outcome="retry"}', values: 0+5x30}
       - {series: 'onceflow_commit_duration_seconds_bucket{consumer="healthy",le="0.1"}', values: 0+9x30}
       - {series: 'onceflow_commit_duration_seconds_bucket{consumer="healthy",le="+Inf"}', values: 0+9x30}
+
+      - {series: 'onceflow_backlog_messages{consumer="erasing"}', values: 90000-1000x30}
+      - {series: 'onceflow_unsettled_messages{consumer="erasing"}', values: 50x30}
+      - {series: 'onceflow_deliveries_total{consumer="erasing",outcome="done"}', values: 7x30}
+      - {series: 'onceflow_deliveries_total{consumer="erasing",outcome="erased"}', values: 0+1000x30}
 
       - {series: 'onceflow_ready{consumer="down"}', values: 0x30}
       - {series: 'onceflow_stats_up{consumer="down"}', values: 0x30}
