@@ -106,7 +106,7 @@ type Config struct {
 	// before it cancels theirs. The default is 20 seconds.
 	DrainTimeout time.Duration
 
-	// Codec decodes messages and encodes emits. The default is JSON.
+	// Codec decodes messages, and encodes emits, replies and the requests of Call. The default is JSON.
 	Codec Codec
 	// EntityCodec stores entities' data. The default is JSON.
 	EntityCodec Codec

@@ -67,7 +67,8 @@ var (
 	ErrRolledBack = fault.ErrRolledBack
 	// ErrNotRunning means that Run has not been called, is starting or stopping, or has returned.
 	ErrNotRunning = fault.ErrNotRunning
-	// ErrStandby means that another worker owns the ordered consumer; see [Consumer.Active].
+	// ErrStandby means that another worker owns the ordered consumer, or that one of the first
+	// release is still running; see [Consumer.Active].
 	ErrStandby = fault.ErrStandby
 )
 

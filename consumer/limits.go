@@ -26,7 +26,7 @@ type Group struct {
 }
 
 // WithGroup puts each message in a group, such as its tenant or its payment provider. group is called
-// for timers too; see [Meta.Timer].
+// for timers too, whose Data is the zero value here; see [Meta.Timer].
 func WithGroup[T any](group func(*Msg[T]) Group) Option[T] {
 	return Option[T]{func(r *reader[T]) { r.group = group }}
 }

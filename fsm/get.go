@@ -52,7 +52,7 @@ const (
 	Applied  Outcome = "applied"
 	Repeat   Outcome = "repeat"
 	Early    Outcome = "early"    // parked; a later record says what became of it
-	Ignored  Outcome = "ignored"  // by a row with Ignore, or ErrIgnore
+	Ignored  Outcome = "ignored"  // by a row with Ignore or by ErrIgnore; also a stale event, or a timer without a row
 	Conflict Outcome = "conflict" // resolved by Config.OnConflict
 	Dead     Outcome = "dead"     // a conflict or a failure that became a dead letter
 )

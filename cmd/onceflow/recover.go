@@ -52,7 +52,7 @@ func recoverStore(ctx context.Context, op *operation) error {
 	case err != nil:
 		return err
 	case plan == nil && op.Bool("json"):
-		op.object(admin.Recovery{Consumer: c.Name()})
+		op.object(admin.Recovery{Consumer: c.Name(), Gone: []admin.Range{}})
 		return nil
 	case plan == nil:
 		op.line("The store has all that consumer %s has acked, or its replay is prepared already; nothing was changed.", c.Name())
