@@ -35,7 +35,9 @@ var damage = []struct {
 	},
 	{regexp.MustCompile(`^(?:\d+[.,]0+|\d{1,3}(?:[.,]\d{3})+)$`), "has been formatted as a number; export the column as text"},
 	{regexp.MustCompile(`^(?:="|'\d+$)`), "has a spreadsheet's mark for text, which may or may not be part of it; remove the mark"},
-	{regexp.MustCompile(`^(?:(?i:null|none|nan|#?n/a)|\\N|#[A-Z/0]+[!?]|###+)$`), "stands for a missing value"},
+	{regexp.MustCompile(`^(?:(?i:null|none|nan|#?n/a)|\\N|\p{Pd})$`), "stands for a missing value"},
+	// A spreadsheet's errors are in its user's language.
+	{regexp.MustCompile(`^(?:#[¡¿]?[\p{Lu}/0]+[!?]|#\p{Lu}/\p{Lu}|#NV|Err:\d{3}|###+)$`), "stands for a missing value"},
 	{regexp.MustCompile(`\n`), "has a line break, as when a quote is not closed"},
 	{regexp.MustCompile(`\x{fffd}`), "has a character that was lost when the file was converted; export it again as UTF-8"},
 }
