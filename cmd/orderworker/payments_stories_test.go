@@ -63,7 +63,12 @@ func chargeRefunded(second, total int, fields string, envelope ...string) post {
 }
 
 func stripeDispute(kind, status string, amount int) post {
-	return stripeAt(5, "charge.dispute."+kind, fmt.Sprintf(`"id":"dp~","payment_intent":"pi~","amount":%d,"currency":"eur","status":%q`, amount, status))
+	return stripeDisputeAt(5, kind, status, amount, "chargeback")
+}
+
+func stripeDisputeAt(second int, kind, status string, amount int, caseType string) post {
+	const object = `"id":"dp~","payment_intent":"pi~","amount":%d,"currency":"eur","status":%q,"payment_method_details":{"card":{"case_type":%q}}`
+	return stripeAt(second, "charge.dispute."+kind, fmt.Sprintf(object, amount, status, caseType))
 }
 
 // adyen is an item about the payment P~. A code that ends in ! has no success. With a
@@ -323,7 +328,9 @@ func TestPartialCaptures(t *testing.T) {
 }
 
 func TestDisputes(t *testing.T) {
-	opened := stripeDispute("created", "needs_response", 900)
+	opened, inquiryClosed := stripeDispute("created", "needs_response", 900), stripeDisputeAt(4, "closed", "warning_closed", 900, "inquiry")
+	lostAt := func(second int) post { return stripeDisputeAt(second, "closed", "lost", 900, "chargeback") }
+	wonAt := func(second int) post { return stripeDisputeAt(second, "closed", "won", 900, "chargeback") }
 	chargeback, reversed := adyen("CHARGEBACK", "D", 900), adyen("CHARGEBACK_REVERSED", "D", 900)
 	playAll(t, map[string]story{
 		"Stripe: lost": now(inEuros, intentPaid, opened, stripeDispute("funds_withdrawn", "needs_response", 900), stripeDispute("closed", "lost", 900)).
@@ -333,6 +340,13 @@ func TestDisputes(t *testing.T) {
 		"Stripe: lost after the cancellation": now(inEuros, intentPaid, opened).later(cancelled, stripeDispute("closed", "lost", 900)).ends("cancelled", 0, 0),
 		"Stripe: an inquiry closes after it": now(inEuros, intentPaid, stripeDispute("created", "warning_needs_response", 900)).
 			later(cancelled, stripeDispute("closed", "warning_closed", 900)).ends("cancelled", 900, 0),
+		"Stripe: a closed inquiry becomes a chargeback": now(inEuros, intentPaid, inquiryClosed, opened).later(cancelled).ends("cancelled", 0, 0),
+		"Stripe: and is lost":                           now(inEuros, intentPaid, inquiryClosed, opened, lostAt(6)).later(cancelled).ends("cancelled", 0, 0, "dispute.lost 900"),
+		"Stripe: and is won":                            now(inEuros, intentPaid, inquiryClosed, opened, wonAt(6)).later(cancelled).ends("cancelled", 900, 0, "dispute.won 900"),
+		"Stripe: a late win":                            now(inEuros, intentPaid, lostAt(6), wonAt(7)).later(cancelled).ends("cancelled", 900, 0),
+		"Stripe: a loss after a win":                    now(inEuros, intentPaid, wonAt(6), lostAt(7)).later(cancelled).ends("cancelled", 0, 0),
+		"Stripe: prevented by paying the cardholder":    now(inEuros, intentPaid, stripeDisputeAt(5, "created", "prevented", 900, "resolution")).later(cancelled).ends("cancelled", 0, 0),
+		"Stripe: prevented by a block":                  now(inEuros, intentPaid, stripeDisputeAt(5, "created", "prevented", 900, "block")).later(cancelled).ends("cancelled", 900, 0),
 		"Stripe: lost before its late payment is known": now(inEuros, stripeDispute("closed", "lost", 200)).later(intentPaid).
 			ends("expired", 700, 0, "dispute.lost 200").leaves("no callback reported"),
 		"Stripe: of no payment": now(opened).leaves("no callback reported the payment's success"),
@@ -481,6 +495,8 @@ func TestWhosePaymentItIs(t *testing.T) {
 			stripeRefund(2, "re", 200, "succeeded", ""))).ends("paid", 0, 200),
 		"Stripe: each callback knows half": matched(now(inEuros, intentPaid,
 			session(1, "completed", "paid", `,"client_reference_id":null,"metadata":{"site":"shop"}`))).ends("paid", 0, 0),
+		"Stripe: its callbacks disagree": matched(now(inEuros, session(1, "completed", "unpaid", ourSite)).later(otherSite.with("theirs~", "pi~"))).
+			ends("awaiting_payment", 0, 0).leaves("disagree"),
 		"Stripe: a subscription":                  matched(now(subscribed, invoicePaid, invoicePaid.with("monthly~", "next~"), stripeAt(2, "invoice.paid", `"id":"in_1"`))),
 		"Stripe: and no metadata to match":        now(subscribed, invoicePaid).leaves("metadata.order_id"),
 		"Stripe: an organization's other account": now(inEuros, intent(1, "succeeded", "", `"context":"acct_sibling"`)).ends("expired", 0, 0).refuses(1),

@@ -114,8 +114,8 @@ func sameOrder(_ context.Context, s *step) error {
 }
 
 func (r *rules) ignore(_ context.Context, s *step) error {
-	if s.Msg.Data.owner == ours {
-		return fmt.Errorf("%w: its metadata says that the payment is ours, and an earlier callback's that it is not", fsm.ErrConflict)
+	if owner := s.Msg.Data.owner; owner == ours || owner == theirs && s.Entity.Data.Ours {
+		return fmt.Errorf("%w: its metadata and an earlier callback's disagree on whether the payment is ours", fsm.ErrConflict)
 	}
 	r.Ignored(s.Msg.Data.provider, NotOurs, s.Msg.ID)
 	return nil

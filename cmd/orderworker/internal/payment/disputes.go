@@ -14,8 +14,8 @@ type dispute struct {
 	id     string
 	Status string `json:"status"` // one of disputeStages
 	Amount int64  `json:"amount"`
-	// At is a Unix time, from a provider whose disputes can begin again under one id.
-	// Without it, the later stage is the later report.
+	// At orders the reports of a provider whose disputes can begin again under one id. It is
+	// usually a Unix time. Of two with the same, the later stage is the later report.
 	At    int64 `json:"at,omitempty"`
 	Round int   `json:"round,omitempty"` // how often it has begun again
 }

@@ -17,8 +17,8 @@ var (
 		"failed": refundFailed, "canceled": refundFailed,
 	}
 	stripeOutcomes = map[string]string{
-		"lost": order.DisputeLost, "won": order.DisputeWon,
-		"warning_closed": order.DisputeWon, "prevented": order.DisputeWon, "charge_refunded": order.DisputeWon,
+		"lost": order.DisputeLost, "prevented": order.DisputeLost, // by paying the cardholder, unless it was blocked
+		"won": order.DisputeWon, "warning_closed": order.DisputeWon, "charge_refunded": order.DisputeWon,
 	}
 
 	errNoIntent = errors.New("it names no PaymentIntent, so it cannot be matched with a payment; send the order's event yourself")
@@ -222,9 +222,20 @@ func (e *stripeEvent) chargeRefunded(o *stripeObject) (report, error) {
 	return r, nil
 }
 
-func (*stripeEvent) dispute(o *stripeObject) (r report, err error) {
-	r = report{event: eventDisputed, paymentID: o.intentID(), dispute: dispute{id: o.ID, Status: cmp.Or(stripeOutcomes[o.Status], order.DisputeOpened)}}
-	if r.paymentID == "" {
+// dispute puts an inquiry's reports first and then a chargeback's, which can follow under the same id even
+// if the inquiry was closed. Last come the outcomes, by their times.
+func (e *stripeEvent) dispute(o *stripeObject) (r report, err error) {
+	const inquiry, chargeback, outcome = 0, 1, 2
+	d := dispute{id: o.ID, Status: cmp.Or(stripeOutcomes[o.Status], order.DisputeOpened), At: chargeback}
+	if o.Status == "prevented" && o.Method.Card.CaseType == "block" {
+		d.Status = order.DisputeWon
+	}
+	if created, _ := json.Number(e.Created).Int64(); strings.HasPrefix(o.Status, "warning_") {
+		d.At = inquiry
+	} else if d.Status != order.DisputeOpened {
+		d.At = max(created, outcome)
+	}
+	if r = (report{event: eventDisputed, paymentID: o.intentID(), dispute: d}); r.paymentID == "" {
 		return r, errNoIntent
 	}
 	r.dispute.Amount, err = minorUnits("amount", o.Amount)

@@ -26,6 +26,12 @@ type stripeObject struct {
 		Type string `json:"type"`
 	} `json:"next_action"`
 
+	Method struct {
+		Card struct {
+			CaseType string `json:"case_type"` // of a dispute
+		} `json:"card"`
+	} `json:"payment_method_details"`
+
 	Mode              string     `json:"mode"`
 	PaymentStatus     string     `json:"payment_status"`
 	ClientReferenceID stripeText `json:"client_reference_id"`
