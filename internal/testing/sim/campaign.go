@@ -58,9 +58,8 @@ func (c Campaign) Run(ctx context.Context, each func(Result) (more bool)) {
 }
 
 // runWatched names the seed if a run hangs, as it does when a goroutine waits on anything but its host.
-// A sound run of a producer with a long backlog takes minutes, and many more on a busy machine.
 func runWatched(seed uint64, opts Options) Result {
-	watchdog := time.AfterFunc(time.Hour, func() { panic(fmt.Sprintf("seed %d hangs", seed)) })
+	watchdog := time.AfterFunc(10*time.Minute, func() { panic(fmt.Sprintf("seed %d hangs", seed)) })
 	defer watchdog.Stop()
 	return Run(seed, opts)
 }

@@ -66,7 +66,9 @@ func (w *world) startProduction() (messages int) {
 	w.nats.Watcher = pr
 	d := w.diceFor("queue")
 	keys := scale(d, 1, 50)
-	pr.due = scale(d, max(w.size/20, 1), w.size)
+	// A relay lists its whole backlog at each look, which takes real time here and no virtual time.
+	size := min(w.size, 5000)
+	pr.due = scale(d, max(size/20, 1), size)
 	for i := range pr.due {
 		at := time.Duration(d.Float64() * float64(w.length)).Round(pick(d, 1, 1, w.length/4)) // in bursts too
 		key := pick(d, "", fmt.Sprint("k", d.IntN(keys)), fmt.Sprint("k", d.IntN(keys)))
