@@ -35,11 +35,14 @@ func TestHangingRelay(t *testing.T) {
 	if !ok {
 		t.Skip("another test runs this one")
 	}
-	probe.Hook = func(probe.Point) {
-		fmt.Println("published")
-		select {}
-	}
 	js := rig.Must(jetstream.New(rig.Must(nats.Connect(natsURL))(t)))(t)
+	probe.Hook = func(probe.Point) {
+		// A round that was held up past the short duplicate window has sent nothing.
+		if rig.Must(js.Stream(t.Context(), "OUT"))(t).CachedInfo().State.Msgs > 0 {
+			fmt.Println("published")
+			select {}
+		}
+	}
 	s := rig.Must(connect.Options{Store: storeURL}.OpenStore(t.Context(), nil))(t).Store
 	t.Fatal(rig.Must(producer.New(js, s, producer.Config{Name: "shop", Lease: time.Second}))(t).Run(t.Context()))
 }

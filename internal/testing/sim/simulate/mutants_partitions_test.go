@@ -31,6 +31,7 @@ var partitionMutants = []mutant{
 	{"partitions/clears-a-shared-parcel", "lost stuck", plainSubjects + "keyed,emits,leave,join,output-full", core("relay/sweep.go", "p.shared = true", "")},
 	{"partitions/no-sweep", "stuck", plainSubjects + "keyed,garbled,kill,output-full", core("engine/mode.go", "return r.SweepShare(ctx)", "return nil")},
 	{"partitions/timers-behind-one-share", "mistimed", plainSubjects + "keyed,timer,slow,freeze", core("engine/horizon.go", "if err == nil && h.share != nil {", "if false {")},
+	{"partitions/no-gap-check", "reordered", plainSubjects + "keyed,nats-loss", core("scheduler/policy.go", "{ return d.Number == deliveries+1 }", "{ return true }")},
 	{"partitions/replay-without-shares", "doubled", plainSubjects + "keyed,emits,no-journal,rollback", core("rollback/prepare.go", "range f.shares {\n\t\t\tif unacked", "range f.shares[:0] {\n\t\t\tif unacked")},
 	{"partitions/replay-by-any-share", "lost", plainSubjects + "keyed,busy,no-journal,rollback", []overlay.Patch{
 		{File: "internal/format/message/replay.go", Old: " && share.Set.Takes(p.Subject, p.Key)", New: ""},

@@ -49,7 +49,7 @@ var mutants = []mutant{
 	{"scheduler/no-ack-gate", "lost unnoticed", "short-lease,slow,source-recreated,nats-cut,freeze", core("scheduler/ack.go", "return !g.shut && now.Before(g.until)", "return true")},
 	{"scheduler/cumulative-ack-at-once", "lost unnoticed crashed", "plain,ordered,duplicate,fails,slow,kill,short-lease", core("scheduler/ack.go", "s.cumulative.of(d.Sequence).ack = a", "s.cumulative.of(d.Sequence).ack = a; s.send(now, a)")},
 	{"scheduler/twins-in-one-turn", "doubled", "", core("scheduler/turn.go", "seen[d.Token]; known {", "seen[d.Token]; known && false {")},
-	{"scheduler/no-gap-check", "reordered", "short-lease,keyed,ordered,nats-loss", core("scheduler/policy.go", "return d.Number == deliveries+1", "return true")},
+	{"scheduler/no-gap-check", "reordered", "short-lease,keyed,ordered,nats-loss", core("scheduler/policy.go", "d.Feed == Inbox || d.Number == deliveries+1", "true")},
 	{"scheduler/retry-out-of-order", "reordered lost", "", core("scheduler/commit.go", "|| s.cfg.Policy.keepsOrder() {", "{")},
 	{"scheduler/turn-passes-a-failure", "reordered", "", core("scheduler/handle.go", "if !result.Final() || ", "if ")},
 	{"scheduler/turn-passes-a-wait", "reordered", "keyed,ordered,fails,stop,kill", core("scheduler/claim.go", "t.playable, t.rest, t.wait = i, retrying,", "t.rest, t.wait = retrying,")},
@@ -99,7 +99,7 @@ var mutants = []mutant{
 	{"durable/any-incarnation", "lost mistimed", "", core("durable/feed.go", "case !v.Durable.Created.Equal(f.Opened.Created), ", "case ")},
 	{"durable/any-settings", "lost mistimed stuck", "", core("durable/feed.go", "range f.faults(v.Durable.Config) {", "range f.faults(v.Durable.Config)[:0] {")},
 	{"durable/no-recount", "mistimed", "", core("durable/backlog.go", "if info.NumPending > 0 || info.Delivered.Stream >= last {", "if true {")},
-	{"durable/settle-the-unacked", "lost mistimed", "", core("durable/backlog.go", "if info.NumAckPending == 0 {", "if true {")},
+	{"durable/settle-the-unacked", "lost mistimed", "short-lease,unordered,slow,kill", core("durable/backlog.go", "if info.NumAckPending == 0 {", "if true {")},
 
 	{"ownership/no-epoch", "reordered stuck", "short-lease,ordered,freeze,store-late", core("ownership/ownership.go", "return e.Scope, err == nil, err\n}\n\nfunc (e exclusive) Renew",
 		"return store.Scope{Name: e.Scope.Name}, err == nil, err\n}\n\nfunc (e exclusive) Renew")},
