@@ -176,7 +176,8 @@ func (w *world) between(times []time.Time) time.Duration {
 
 // mayRepeat reports whether a message may have ended at all of the given times.
 func (w *world) mayRepeat(m *message, times []time.Time) bool {
-	if len(m.misplaced) > 0 && m.sharesID && len(m.runs) == 0 && len(w.layouts) > 1 { // it is refused as it comes, and as it is redriven
+	// It is refused for its id as it comes, and again as its misplaced letter is redriven. Its effect still comes once at most.
+	if len(m.misplaced) > 0 && m.sharesID && len(m.runs) <= 1 && len(w.layouts) > 1 {
 		return true
 	}
 	// The token of a parked event is as old as the run that parked it.
