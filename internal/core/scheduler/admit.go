@@ -58,10 +58,13 @@ func (g *group) holdsBack() bool {
 const maxTallies = 10_000
 
 // prune forgets the groups that have nothing waiting, and no trouble.
-func (gs *groups) prune(now time.Time) {
+//
+// Timers go on waiting for messages that were given back for a grace after those are due. Whichever worker
+// gets one needs that long to report it.
+func (gs *groups) prune(now time.Time, grace time.Duration) {
 	tooMany := len(gs.all) > maxTallies
 	gs.all = slices.DeleteFunc(gs.all, func(g *group) bool {
-		if now.After(g.backAt) {
+		if now.Sub(g.backAt) > grace {
 			g.oldestBack = 0
 		}
 		idle := !g.holdsBack() && (g.tally == 0 || tooMany) && !g.open && g.news == nil

@@ -25,6 +25,7 @@ import (
 	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/fault"
 	"github.com/onceflow/onceflow/internal/core/handling"
+	"github.com/onceflow/onceflow/internal/core/registry"
 	"github.com/onceflow/onceflow/internal/store"
 )
 
@@ -161,7 +162,7 @@ func (s *Scheduler) Tick(now time.Time) {
 		s.interruptExpired(now)
 		s.checkJam(now)
 		s.tendSpills(now)
-		s.groups.prune(now)
+		s.groups.prune(now, s.cfg.Lease+registry.SeenSlack)
 		s.extendDeliveries(now)
 	}
 	if !now.Before(s.intake.trickleAt) {

@@ -46,6 +46,7 @@ type stage struct {
 	handlerDoes []string
 	lastSlot    time.Time
 	breakers    gate.Breakers
+	group       string // of every message
 }
 
 const lease = 8 * time.Second
@@ -134,7 +135,7 @@ func settings(args []string) map[string]string {
 	return set
 }
 
-// start [ordered] [cumulative] [blocking] [concurrency=N] [timeout=D] [rate=N] [breaker] [held=N]
+// start [ordered] [cumulative] [blocking] [concurrency=N] [timeout=D] [rate=N] [breaker] [held=N] [group=NAME]
 func (s *stage) start(args []string) {
 	set := settings(args)
 	s.rules = handling.Rules{
@@ -154,7 +155,7 @@ func (s *stage) start(args []string) {
 	cfg.Timeout, cfg.Breaker, cfg.MaxHeld = s.duration(cmp.Or(set["timeout"], "0")), set["breaker"] != "", int(s.number(cmp.Or(set["held"], "0")))
 	cfg.NewTurn = func() *scheduler.Turn { return new(scheduler.Turn) }
 	cfg.AckSubject = func(sequence, _ uint64) string { return fmt.Sprint(sequence) }
-	if set["rate"] != "" {
+	if s.group = set["group"]; set["rate"] != "" {
 		s.rules.Rate = gate.Rate{N: int(s.number(set["rate"])), Per: time.Second}
 	}
 	if s.rules.Ordered {
@@ -183,6 +184,7 @@ func (s *stage) deliver(messages []string) {
 			meta.Header = nats.Header{ownmsg.CallHeader: {ownmsg.Names(s.rules.Name).Call("digest")}}
 		}
 		s.rules.Identify(&d.Job, meta, []byte(message))
+		d.Gate.Name = s.group
 		if message == "settled" {
 			d.Skip = handling.Duplicate
 		}
