@@ -223,6 +223,7 @@ func (w *world) voidUndone(replay *rollback.Replay, mute bool) {
 	for _, m := range w.messages {
 		m.mute = m.mute || mute && slices.ContainsFunc(m.copies, func(c sourceCopy) bool { return c.ackedAt > 0 })
 	}
+	w.noteRewound()
 	for _, c := range w.undone {
 		for _, r := range c.runs {
 			if r.void = true; !r.timer {

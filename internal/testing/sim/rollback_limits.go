@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -78,8 +79,24 @@ func (w *world) mayBeMuted(r *run) bool {
 	return w.muted && r.message != nil && (r.timer || r.message.mute || r.parked || r.redriven && r.message.void)
 }
 
+// noteRewound marks the messages that an ordered worker is reading again as a replay is prepared: the
+// first that was acked and awaits another ack, and all after it. JetStream no longer knows their acks.
+func (w *world) noteRewound() {
+	from := math.MaxInt
+	for _, m := range w.messages {
+		for _, c := range m.copies {
+			if c.ackedAt > 0 && c.pending && w.order != unordered {
+				from = min(from, c.place)
+			}
+		}
+	}
+	for _, m := range w.messages {
+		m.rewound = m.rewound || len(m.copies) > 0 && m.copies[0].place >= from
+	}
+}
+
 // mustBeMuted reports whether a run's emits would repeat those of a run that a muted replay has made void.
 func (w *world) mustBeMuted(r *run) bool {
 	m := r.message
-	return r.muted && w.counts["replay"] == 1 && m.void && m.mute && len(m.copies) == 1 && !m.key.troubled && !w.workload.facts && w.replays == 1 && w.setBack == nil
+	return r.muted && w.counts["replay"] == 1 && m.void && m.mute && !m.rewound && len(m.copies) == 1 && !m.key.troubled && !w.workload.facts && w.replays == 1 && w.setBack == nil
 }

@@ -55,6 +55,7 @@ type history struct {
 	copies      []sourceCopy
 	lastAttempt int         // of its handler
 	mute        bool        // it was acked before a replay without emits
+	rewound     bool        // an ordered worker had then undone that ack
 	void        bool        // a run of it is
 	commit      *commit     // that has handled it as it came from the source, if the store may go back
 	begun       []time.Time // when its handler was, by the store's clock; only of a machine
@@ -73,6 +74,7 @@ type sourceCopy struct {
 	// When it was first and last delivered, and first acked; zero if never.
 	deliveredAt, lastDeliveredAt, ackedAt time.Duration
 	lost                                  bool // before it was acked, in a way that the docs allow
+	pending                               bool // its last delivery has had no ack
 }
 
 // emit is an outbox entry as its stream has stored it.
@@ -137,7 +139,7 @@ func (w *world) Delivered(s *natsmodel.Stream, d *natsmodel.Durable, m *natsmode
 		return
 	}
 	if c := w.copyOf(m); c != nil {
-		c.deliveredAt, c.lastDeliveredAt = cmp.Or(c.deliveredAt, w.Now()), w.Now()
+		c.deliveredAt, c.lastDeliveredAt, c.pending = cmp.Or(c.deliveredAt, w.Now()), w.Now(), true
 	}
 }
 
@@ -158,13 +160,17 @@ func (w *world) Acked(s *natsmodel.Stream, d *natsmodel.Durable, m, meant *natsm
 		return
 	}
 	w.progressAt = w.Now() // a long replay of duplicates is no standstill
-	if c := w.copyOf(m); c != nil && c.ackedAt == 0 {
-		if m == meant {
-			c.ackedAt = w.Now()
-			w.checkMarked(w.messageOf(m.Data).commit)
-		} else {
-			c.lost = true
-		}
+	c := w.copyOf(m)
+	if c == nil {
+		return
+	}
+	switch c.pending = false; {
+	case c.ackedAt > 0:
+	case m == meant:
+		c.ackedAt = w.Now()
+		w.checkMarked(w.messageOf(m.Data).commit)
+	default:
+		c.lost = true
 	}
 }
 
