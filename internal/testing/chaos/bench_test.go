@@ -76,36 +76,32 @@ func drain(b *testing.B, events, payload int) float64 {
 // entity that has had 100 events and on one that has had 10,000. Run with
 // -benchtime 200x, since every turn makes both older.
 func BenchmarkOldEntity(b *testing.B) {
-	for _, facts := range []bool{false, true} {
-		b.Run(fmt.Sprint("facts=", facts), func(b *testing.B) {
-			r := newRig(b, setup{store: onRedis, Settings: Settings{Handler: Machine, Lease: benchLease}})
-			r.RunLog, r.NATS, r.Store, r.duplicates = "", r.direct.NATS, r.direct.Store, false
-			young, old := Event{Key: "young", Fact: facts}, Event{Key: "old", Fact: facts}
-			r.start()
-			r.publish(slices.Repeat([]Event{young}, 100)...)
-			r.publish(slices.Repeat([]Event{old}, 10_000)...)
-			r.settle()
+	r := newRig(b, setup{store: onRedis, Settings: Settings{Handler: Machine, Lease: benchLease}})
+	r.RunLog, r.NATS, r.Store, r.duplicates = "", r.direct.NATS, r.direct.Store, false
+	young, old := Event{Key: "young"}, Event{Key: "old"}
+	r.start()
+	r.publish(slices.Repeat([]Event{young}, 100)...)
+	r.publish(slices.Repeat([]Event{old}, 10_000)...)
+	r.settle()
 
-			emits, err := r.js.Conn().SubscribeSync(OutSubject)
+	emits, err := r.js.Conn().SubscribeSync(OutSubject)
+	r.must(err)
+	var took [2][]time.Duration
+	for b.Loop() {
+		for i, e := range []Event{young, old} {
+			began := time.Now()
+			r.publish(e)
+			_, err := emits.NextMsg(testenv.Patience)
 			r.must(err)
-			var took [2][]time.Duration
-			for b.Loop() {
-				for i, e := range []Event{young, old} {
-					began := time.Now()
-					r.publish(e)
-					_, err := emits.NextMsg(testenv.Patience)
-					r.must(err)
-					took[i] = append(took[i], time.Since(began))
-				}
-			}
-			r.finish()
-			median := func(ds []time.Duration) float64 {
-				slices.Sort(ds)
-				return float64(ds[len(ds)/2].Microseconds())
-			}
-			b.ReportMetric(median(took[0]), "µs/100th")
-			b.ReportMetric(median(took[1]), "µs/10000th")
-			b.ReportMetric(median(took[1])/median(took[0]), "ratio")
-		})
+			took[i] = append(took[i], time.Since(began))
+		}
 	}
+	r.finish()
+	median := func(ds []time.Duration) float64 {
+		slices.Sort(ds)
+		return float64(ds[len(ds)/2].Microseconds())
+	}
+	b.ReportMetric(median(took[0]), "µs/100th")
+	b.ReportMetric(median(took[1]), "µs/10000th")
+	b.ReportMetric(median(took[1])/median(took[0]), "ratio")
 }
