@@ -162,6 +162,12 @@ func (w *world) replaying() bool {
 	return replay.Awaited() != 0
 }
 
+// awaitsReplay reports whether a replay has yet to handle a message again. That it has an ack does
+// not say: a worker that wakes late still acks the commit that is void.
+func (w *world) awaitsReplay(m *message) bool {
+	return m.void && m.commit != nil && !w.kept(m.commit) && w.replaying()
+}
+
 // mend is `onceflow recover`, if the store has gone back and the journal is not seeing to that.
 func (w *world) mend(ctx context.Context, process *loop.Process, conn *natsmodel.Conn) {
 	if w.rollbacks == 0 {

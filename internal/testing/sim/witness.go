@@ -187,7 +187,7 @@ func (w *world) firingAcked(m *natsmodel.Message, byMistake bool) {
 // removedFromSource notes messages that a fault has taken from the source.
 func (w *world) removedFromSource(removed []*natsmodel.Message) {
 	for _, m := range removed {
-		if c := w.copyOf(m); c != nil && c.ackedAt == 0 {
+		if c := w.copyOf(m); c != nil && (c.ackedAt == 0 || w.awaitsReplay(w.messageOf(m.Data))) {
 			c.lost = true
 		}
 	}
