@@ -25,7 +25,7 @@ type Loss struct {
 	Lapsed bool `json:"lapsed"`
 	// OtherNATS says that, in the store, the consumer belongs to another NATS installation.
 	OtherNATS bool `json:"other_nats"`
-	// Messages is about how many the stream has removed before they were handled, since the
+	// Messages is about how many the stream has lost before they were handled, since the
 	// last loss was accepted.
 	Messages int `json:"messages_lost"`
 	// Details says in words what is gone and what can follow.
@@ -168,7 +168,7 @@ func (c *Consumer) findGaps(ctx context.Context, loss *Loss) error {
 	}
 	if loss.lostInAll = lost.Count; lost.Count > lost.Accepted {
 		loss.Messages = int(lost.Count - lost.Accepted)
-		loss.detail("Stream %s has removed about %s that had not been handled, by its limits or a purge; the last were noticed at %s. "+
+		loss.detail("Stream %s has lost about %s that had not been handled, to its limits, a purge, a deletion or a crash; the last were noticed at %s. "+
 			"Only their producer can send them again.", c.binding.Stream, text.Count(loss.Messages, "message"), lost.Noticed.UTC().Format(time.RFC3339))
 	}
 	return nil

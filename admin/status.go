@@ -35,7 +35,7 @@ type Status struct {
 	OutboxAge   float64 `json:"outbox_age_seconds"`
 	Timers      int     `json:"timers"`
 	DeadLetters int     `json:"dead_letters"`
-	// Lost is about how many messages the stream has ever removed before they were handled.
+	// Lost is about how many messages the stream has ever lost before they were handled.
 	Lost int `json:"messages_lost"`
 	// Throttled is the messages in flight that wait for a rate or a breaker.
 	Throttled int       `json:"throttled"`
@@ -119,7 +119,7 @@ func (c *Consumer) readLoss(ctx context.Context, s *Status) error {
 			"Run `onceflow accept-loss %s`.", c.name)
 	}
 	if s.Lost = int(loss.lostInAll); loss.Messages > 0 {
-		s.stall("messages_lost", "Stream %s has removed about %s that had not been handled, by its limits or a purge. "+
+		s.stall("messages_lost", "Stream %s has lost about %s that had not been handled, to its limits, a purge, a deletion or a crash. "+
 			"Have the producer send them again, and run `onceflow accept-loss %s`.", s.Stream, text.Count(loss.Messages, "message"), c.name)
 	}
 	return err

@@ -2,6 +2,8 @@ package consumer_test
 
 import (
 	"context"
+	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -94,6 +96,44 @@ func TestAPurgedBacklogIsCounted(t *testing.T) {
 		r.AwaitLog("lost=9")
 		awaitStall(r, "messages_lost", " 9 messages")
 	})
+}
+
+func TestABacklogThatGoesWithItsStreamIsCounted(t *testing.T) {
+	faults := map[string]func(*rig.Rig) (strike func()){
+		"deleted": func(r *rig.Rig) func() {
+			return func() { r.ReplaceStream(jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}}) }
+		},
+		"lost tail": func(r *rig.Rig) func() {
+			var restore func()
+			restart(r, r.NATS.Stop, func() { restore = backUp(r, filepath.Join(r.NATS.Dir(), sourceFiles)) }, r.NATS.Start)
+			return func() { restart(r, r.NATS.Stop, restore, r.NATS.Start) }
+		},
+	}
+	t.Parallel()
+	for name, prepare := range faults {
+		for _, partitions := range []int{0, 3} {
+			t.Run(fmt.Sprint(name, " ", partitions), func(t *testing.T) {
+				eachFilter(t, func(t *testing.T, r *rig.Rig, cfg consumer.Config) {
+					cfg.Ordered, cfg.Partitions = partitions > 0, partitions
+					values, _ := events(13, 13)
+					w := startKeyed(r, cfg, add)
+					r.Publish(values[:4]...)
+					r.Settle(w)
+					w.Stop()
+					strike := prepare(r)
+
+					r.Publish(values[4:]...)
+					w = startKeyed(r, cfg, func(context.Context, *msg, *total) error { return consumer.Snooze(time.Hour) })
+					r.Await(consumer.Snoozed, 9)
+					w.Stop()
+					strike()
+					startKeyed(r, cfg, add).AwaitReady()
+					r.AwaitLog("lost=9")
+					awaitStall(r, "messages_lost", " 9 messages")
+				})
+			})
+		}
+	}
 }
 
 func TestMessagesRemovedWhileTheyAwaitARetryAreCounted(t *testing.T) {

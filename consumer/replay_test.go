@@ -107,6 +107,9 @@ func TestARecreatedStreamIsReadAnew(t *testing.T) {
 	r.Publish(values[5:]...) // under sequences that were settled in the stream's namesake
 	r.Settle(w)
 	wantOut(t, r, ids...)
+	if message := stall(r, "messages_lost"); message != "" {
+		t.Errorf("every message was handled, and status says %q", message)
+	}
 }
 
 func TestADeletedDurableIsRecreatedWithoutAPullWaiting(t *testing.T) {

@@ -16,7 +16,7 @@ type Stats struct {
 	Overdue     int           // outbox entries still unpublished a lease after their commit
 	OutboxAge   time.Duration // of the oldest overdue entry
 	DeadLetters int
-	Lost        int // about how many messages the stream has ever removed before they were handled
+	Lost        int // about how many messages the stream has ever lost before they were handled
 	// RolledBack says that the store has gone back in time, and nothing is handled. Mended is when
 	// that was last put right or accepted, or zero.
 	RolledBack bool

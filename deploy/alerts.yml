@@ -64,7 +64,7 @@ groups:
         expr: max by (consumer) (delta(onceflow_lost_messages[1h])) > 0
         labels: {severity: critical}
         annotations:
-          summary: "The stream of {{ $labels.consumer }} has removed messages before they were handled"
+          summary: "The stream of {{ $labels.consumer }} has lost messages before they were handled"
           description: "Raise its limits, and have the producer send them again. See `onceflow status {{ $labels.consumer }}`."
 
       - alert: OnceflowHandlerStuck

@@ -35,7 +35,7 @@ var (
 			func(s consumer.Stats) float64 { return float64(s.ParkedKeys) }},
 		{describe("onceflow_dead_letters", "Dead letters that have not been redriven or discarded."),
 			func(s consumer.Stats) float64 { return float64(s.DeadLetters) }},
-		{describe("onceflow_lost_messages", "About how many messages the stream has ever removed before they were handled."),
+		{describe("onceflow_lost_messages", "About how many messages the stream has ever lost before they were handled."),
 			func(s consumer.Stats) float64 { return float64(s.Lost) }},
 		{describe("onceflow_stuck_handlers", "Handlers without a timeout that have run for three leases."),
 			func(s consumer.Stats) float64 { return float64(s.Stuck) }},

@@ -117,6 +117,6 @@ func (t *Track) observeShare(v View, set partition.Set, s Sighting, countLost bo
 	if n := uint64(set.Layout.Count); set.Layout.Token == 0 { // every share reads all messages
 		lost = (lost*uint64(set.Len()) + n - 1) / n
 	}
-	t.Lost.add(lost, info)
+	t.Lost.add(lost, info.TimeStamp)
 	return lost
 }

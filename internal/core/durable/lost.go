@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -18,10 +19,28 @@ type Lost struct {
 	Unacked uint64 `json:"unacked"`
 }
 
-func (l *Lost) add(n uint64, noticedIn *jetstream.ConsumerInfo) {
+func (l *Lost) add(n uint64, noticed time.Time) {
 	if n > 0 {
-		l.Count, l.Noticed = l.Count+n, noticedIn.TimeStamp
+		l.Count, l.Noticed = l.Count+n, noticed
 	}
+}
+
+// backlogAfter returns how many messages after a sequence were unhandled at the last observation.
+func (t *Track) backlogAfter(seq uint64) uint64 {
+	if t.Last == nil {
+		return 0
+	}
+	unsettled := less(t.Last.Tip.Sequence, max(t.Last.Floor, seq))
+	if t.Rewind != 0 { // what the readings have as acked is wanted again
+		return unsettled
+	}
+	var backlog uint64
+	for _, r := range append(slices.Collect(maps.Values(t.Shares)), t.Last) {
+		if !r.Stale {
+			backlog += r.Pending + r.Unacked
+		}
+	}
+	return min(backlog, unsettled)
 }
 
 // read takes a reading, and counts the messages lost since the one before.

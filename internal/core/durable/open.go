@@ -30,6 +30,8 @@ func (s Spec) Find(ctx context.Context, b broker.Broker) (*jetstream.ConsumerInf
 type Plan struct {
 	// StreamLost says that the stream has lost its last messages, or all.
 	StreamLost bool
+	// Lost is about how many of those had not been handled.
+	Lost uint64
 
 	spec   Spec
 	found  *jetstream.ConsumerInfo // nil if it must be created
@@ -54,13 +56,15 @@ func (s Spec) Plan(ctx context.Context, b broker.Broker, t *Track, seen Position
 	}
 
 	if !p.stream.Created.Equal(t.Stream) {
-		known := t.known()
+		known, backlog := t.known(), t.backlogAfter(0)
 		restored, err := t.follow(ctx, b, p.stream)
 		if err != nil {
 			return p, err
 		}
 		if p.StreamLost = known && !restored; restored {
 			p.tell("stream %s is a restored copy of the one that was read before; what was settled stays so", s.Stream)
+		} else {
+			p.Lost = backlog
 		}
 	}
 	if t.known() {
@@ -72,6 +76,7 @@ func (s Spec) Plan(ctx context.Context, b broker.Broker, t *Track, seen Position
 		p.tell("stream %s was deleted and created again; it is read from its start", s.Stream)
 		p.resume = 1
 	}
+	t.Lost.add(p.Lost, p.stream.TimeStamp)
 	p.checkDurable(t)
 	if t.Rewind != 0 || p.StreamLost || t.known() && (p.found == nil || !p.found.Created.Equal(t.Durable)) {
 		t.endEra(p.stream)
@@ -86,13 +91,15 @@ func (p *Plan) tell(format string, args ...any) {
 
 // checkTail takes the track back to where the stream ended, if it has lost messages.
 func (p *Plan) checkTail(ctx context.Context, b broker.Broker, t *Track, seen Position) error {
-	kept, lost := p.stream.State.LastSeq, false
-	for _, reached := range []Position{t.tip(), seen} {
+	kept, lost, onRecord := p.stream.State.LastSeq, false, t.tip()
+	for _, reached := range []Position{onRecord, seen} {
 		gone, err := lostTail(ctx, b, p.stream, reached)
 		if gone {
 			var last uint64
 			last, err = survivor(ctx, b, p.stream, reached)
-			kept, lost = min(kept, last), true
+			if kept, lost = min(kept, last), true; reached == onRecord { // another worker may have counted what only this one has seen
+				p.Lost = t.backlogAfter(kept)
+			}
 		}
 		if err != nil {
 			return err

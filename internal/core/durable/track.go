@@ -205,7 +205,7 @@ func (t *Track) Observe(v View, s Sighting) (lost uint64) {
 		t.First = first
 	}
 	now, lost := t.read(v, s)
-	t.Lost.add(lost, info)
+	t.Lost.add(lost, info.TimeStamp)
 	t.settle(t.acked(now.Floor, s.Above), now.Tip.Stored)
 	t.Durable, t.Through, t.Last = info.Created, info.TimeStamp, &now
 	t.dropPassedParts()

@@ -262,6 +262,7 @@ func (b *binder) bindFeeds(ctx context.Context, made *binding) error {
 		b.cfg.Logger.Error("onceflow's own stream was lost or put back, and dead letters may be gone with it; the store is whole, so work goes on",
 			"stream", names.Stream())
 	}
+	b.logLost(sourcePlan.Lost)
 	b.sourceGone, b.inboxGone = durable.Position{}, durable.Position{}
 	if made.source, err = sourcePlan.Apply(ctx, b.Broker, b.cfg.Logger); err != nil {
 		return err

@@ -143,9 +143,13 @@ func (p *progress) update(ctx context.Context, sighting durable.Sighting, always
 	if err != nil {
 		return err
 	}
-	if lost > 0 {
-		p.cfg.Logger.Error("the stream has removed messages before they were handled, by its limits or a purge", "stream", p.cfg.Source.Stream, "lost", lost)
-	}
+	p.logLost(lost)
 	p.latest.Store(next)
 	return nil
+}
+
+func (e *env) logLost(n uint64) {
+	if n > 0 {
+		e.cfg.Logger.Error("the stream has lost messages before they were handled, to its limits, a purge, a deletion or a crash", "stream", e.cfg.Source.Stream, "lost", n)
+	}
 }
