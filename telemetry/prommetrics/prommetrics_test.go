@@ -289,7 +289,7 @@ func TestAlertsAndDocsNameRealMetrics(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	metrics, registry := newMetrics(t, testenv.Patience)
-	metrics.Hooks(rig.Name)
+	metrics.Hooks(rig.Name).Settled(consumer.Meta{}, consumer.Erased, nil) // whose series begins with the first
 	machine := rig.Must(fsm.New(fsm.Config[event, int]{
 		Initial: "a", Event: func(event) (string, string) { return "open", "" },
 		Transitions: []fsm.Transition[event, int]{{Event: "open", From: []string{"a"}, To: "b"}},
