@@ -179,6 +179,29 @@ func TestPauseHoldsMessagesTimersAndRedrives(t *testing.T) {
 	awaitStall(r, "paused", "for another ")
 }
 
+func TestAPauseOutlastsADurableConsumer(t *testing.T) {
+	t.Parallel()
+	for _, gone := range [][2]string{{"IN", rig.Name}, {"ONCEFLOW_" + rig.Name, "inbox"}} {
+		t.Run(gone[1], func(t *testing.T) {
+			t.Parallel()
+			r, ctx := rig.New(t), t.Context()
+			w := start(r, r.Config(), failIfAsked)
+			w.AwaitReady()
+			c := lookUp(r)
+			r.OK(c.Pause(ctx, 0))
+			w.Stop()
+			r.OK(r.JS.DeleteConsumer(ctx, gone[0], gone[1]))
+			r.Publish(event{Key: "a"})
+			start(r, r.Config(), failIfAsked).AwaitReady()
+			if !rig.Must(c.Paused(ctx))(t) || r.Count(consumer.Done) > 0 {
+				t.Error("the durable consumer that was made again is not paused")
+			}
+			r.OK(c.Resume(ctx))
+			r.Await(consumer.Done, 1)
+		})
+	}
+}
+
 func TestExplain(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r *rig.Rig) {
 		type step = fsm.Step[event, int]

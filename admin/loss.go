@@ -117,6 +117,8 @@ func (c *Consumer) findGaps(ctx context.Context, loss *Loss) error {
 	if err != nil {
 		return err
 	}
+	lost := progress.Lost
+	defer func() { loss.countMessages(c.binding.Stream, lost) }() // even if the stream is gone
 	before, err := c.stream(ctx, c.binding.Stream)
 	if before == nil {
 		return err
@@ -136,7 +138,6 @@ func (c *Consumer) findGaps(ctx context.Context, loss *Loss) error {
 		}
 	}
 
-	lost := progress.Lost
 	if same && progress.Rewind == 0 {
 		progress.ObserveShares(v, stands.Source.Shares)
 	}
@@ -165,13 +166,18 @@ func (c *Consumer) findGaps(ctx context.Context, loss *Loss) error {
 	} else if len(workers) == 0 && same && v.Durable != nil && progress.Rewind == 0 {
 		progress.Observe(v, durable.Sighting{First: true})
 		lost = progress.Lost
-	}
-	if loss.lostInAll = lost.Count; lost.Count > lost.Accepted {
-		loss.Messages = int(lost.Count - lost.Accepted)
-		loss.detail("Stream %s has lost about %s that had not been handled, to its limits, a purge, a deletion or a crash; the last were noticed at %s. "+
-			"Only their producer can send them again.", c.binding.Stream, text.Count(loss.Messages, "message"), lost.Noticed.UTC().Format(time.RFC3339))
+	} else if backlog := progress.BacklogAfter(0); len(workers) == 0 && !same && backlog > 0 {
+		lost.Count, lost.Noticed = lost.Count+backlog, v.Stream.TimeStamp
 	}
 	return nil
+}
+
+func (l *Loss) countMessages(stream string, lost durable.Lost) {
+	if l.lostInAll = lost.Count; lost.Count > lost.Accepted {
+		l.Messages = int(lost.Count - lost.Accepted)
+		l.detail("Stream %s has lost about %s that had not been handled, to its limits, a purge, a deletion or a crash; the last were noticed at %s. "+
+			"Only their producer can send them again.", stream, text.Count(l.Messages, "message"), lost.Noticed.UTC().Format(time.RFC3339))
+	}
 }
 
 // AcceptLoss lets workers start in spite of a loss, and has Status pass over it. The loss must be

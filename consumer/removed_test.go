@@ -136,6 +136,25 @@ func TestABacklogThatGoesWithItsStreamIsCounted(t *testing.T) {
 	}
 }
 
+func TestADeletedStreamsBacklogCanBeAcceptedBeforeAWorkerRuns(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	values, _ := events(3, 1)
+	r.Publish(values...)
+	w := start(r, r.Config(), func(context.Context, *msg) error { return consumer.Snooze(time.Hour) })
+	r.Await(consumer.Snoozed, 3)
+	w.Stop()
+	r.ReplaceStream(jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}})
+	awaitStall(r, "messages_lost", " 3 messages")
+	acceptLoss(r)
+	runToEnd(r, r.Config())
+
+	r.OK(r.JS.DeleteStream(t.Context(), "IN"))
+	if s := rig.Must(operator(r).Status(t.Context()))(t); s.Lost != 3 || stall(r, "messages_lost") != "" {
+		t.Errorf("the worker counts otherwise, or the count goes with the stream: %+v", s)
+	}
+}
+
 func TestMessagesRemovedWhileTheyAwaitARetryAreCounted(t *testing.T) {
 	t.Parallel()
 	for _, retention := range []jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy} {

@@ -25,8 +25,8 @@ func (l *Lost) add(n uint64, noticed time.Time) {
 	}
 }
 
-// backlogAfter returns how many messages after a sequence were unhandled at the last observation.
-func (t *Track) backlogAfter(seq uint64) uint64 {
+// BacklogAfter returns how many messages after a sequence were unhandled at the last observation.
+func (t *Track) BacklogAfter(seq uint64) uint64 {
 	if t.Last == nil {
 		return 0
 	}

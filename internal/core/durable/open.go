@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -38,6 +39,7 @@ type Plan struct {
 	stream *jetstream.StreamInfo
 	resume uint64 // the first sequence that is still wanted; zero if the consumer has never run
 	rewind uint64
+	pause  *time.Time // until when one that is created is paused
 	news   []string
 }
 
@@ -56,7 +58,7 @@ func (s Spec) Plan(ctx context.Context, b broker.Broker, t *Track, seen Position
 	}
 
 	if !p.stream.Created.Equal(t.Stream) {
-		known, backlog := t.known(), t.backlogAfter(0)
+		known, backlog := t.known(), t.BacklogAfter(0)
 		restored, err := t.follow(ctx, b, p.stream)
 		if err != nil {
 			return p, err
@@ -85,6 +87,14 @@ func (s Spec) Plan(ctx context.Context, b broker.Broker, t *Track, seen Position
 	return p, nil
 }
 
+// InheritPause has a durable consumer that must be created paused for as long as another is. A pause
+// is recorded nowhere but on the durable consumers.
+func (p *Plan) InheritPause(from Plan) {
+	if from.found != nil && from.found.Paused {
+		p.pause = from.found.Config.PauseUntil
+	}
+}
+
 func (p *Plan) tell(format string, args ...any) {
 	p.news = append(p.news, fmt.Sprintf(format, args...))
 }
@@ -98,7 +108,7 @@ func (p *Plan) checkTail(ctx context.Context, b broker.Broker, t *Track, seen Po
 			var last uint64
 			last, err = survivor(ctx, b, p.stream, reached)
 			if kept, lost = min(kept, last), true; reached == onRecord { // another worker may have counted what only this one has seen
-				p.Lost = t.backlogAfter(kept)
+				p.Lost = t.BacklogAfter(kept)
 			}
 		}
 		if err != nil {
@@ -180,6 +190,7 @@ func (p Plan) create(ctx context.Context, b broker.Broker) (_ *jetstream.Consume
 	spec := p.spec
 	spec.Cumulative = spec.Cumulative && p.stream.Config.Retention == jetstream.LimitsPolicy // the others delete what is acked
 	cfg, start := spec.Config(), spec.StartSequence
+	cfg.PauseUntil = p.pause
 	if p.resume > 0 && cfg.DeliverPolicy != jetstream.DeliverAllPolicy {
 		if start == 0 {
 			start, err = broker.Seek(ctx, b, p.stream, p.spec.StartTime)

@@ -263,6 +263,8 @@ func (b *binder) bindFeeds(ctx context.Context, made *binding) error {
 			"stream", names.Stream())
 	}
 	b.logLost(sourcePlan.Lost)
+	sourcePlan.InheritPause(inboxPlan)
+	inboxPlan.InheritPause(sourcePlan)
 	b.sourceGone, b.inboxGone = durable.Position{}, durable.Position{}
 	if made.source, err = sourcePlan.Apply(ctx, b.Broker, b.cfg.Logger); err != nil {
 		return err
