@@ -156,7 +156,18 @@ func (f fixture) checkRegisters() {
 	c := rig.Must(admin.New(f.JS, f.Store).Consumer(ctx, rig.Name))(t)
 	f.equal("there is a diagram", rig.Must(c.Diagram(ctx))(t) != nil, true)
 	f.equal("the stream has the store's id", rig.Must(f.Own().StoreID(ctx))(t) != 0, true)
-	f.equal("nothing is lost", rig.Must(c.Loss(ctx))(t).None(), true)
+	loss := rig.Must(c.Loss(ctx))(t)
+	f.equal("the store is whole", !loss.StopsWorkers() && !loss.RolledBack, true)
+	f.equal("messages lost", loss.Messages, f.backlog())
+}
+
+// backlog is how many unhandled messages each of the app's two machines has on record. They count as
+// lost, since the streams have been made again. Format 1 kept no such record.
+func (f fixture) backlog() int {
+	if f.format == 1 {
+		return 0
+	}
+	return 1
 }
 
 func (f fixture) checkIdem() {
@@ -291,12 +302,17 @@ func (f fixture) checkIDs() {
 
 func (f fixture) checkNothingRanTwice() {
 	t, ctx := f.T, f.T.Context()
+	var lost []int
 	for _, w := range f.workers {
-		testenv.Eventually(t, "every message to be settled", func() bool {
-			stats, err := w.Stats(ctx)
-			return err == nil && stats == consumer.Stats{}
+		var stats consumer.Stats
+		testenv.Eventually(t, "every message to be settled", func() (settled bool) {
+			var err error
+			stats, err = w.Stats(ctx)
+			return err == nil && stats == consumer.Stats{Lost: stats.Lost}
 		})
+		lost = append(lost, stats.Lost)
 	}
+	f.equal("messages that each consumer has lost", lost, []int{f.backlog(), f.backlog(), 0, 0})
 	f.Settle(f.workers[0])
 	// Five were done and three dead.
 	f.equal("duplicates", f.Count(consumer.Duplicate) >= 8, true)
