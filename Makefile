@@ -18,7 +18,9 @@ LINTER = $(firstword $(wildcard $(ONCEFLOW_TOOLS)/lint/bin/golangci-lint) golang
 # No cached results: go test cannot see the servers and binaries that tests run.
 # What is skipped all the same is listed at the end.
 # SQLite is C, translated to Go: the pointer checks that come with -race slow it badly.
-GOTEST = ONCEFLOW_TEST_STRICT=1 scripts/skips.sh go test -race -gcflags='modernc.org/...=-d=checkptr=0' -count=1
+# Much of a fresh run is compiling, so there is no debugger's data, and no vet after `make lint`'s.
+GOTEST = ONCEFLOW_TEST_STRICT=1 scripts/skips.sh go test -race -count=1 -vet=off \
+	-gcflags='all=-dwarf=false' -gcflags='modernc.org/...=-dwarf=false -d=checkptr=0'
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
