@@ -98,7 +98,7 @@ func BenchmarkCost(b *testing.B) {
 			for step, state := range states {
 				for first := 0; first < orders; first += batch {
 					for i := range ways {
-						way := &ways[i]
+						way := &ways[(i+first/batch)%len(ways)] // a fixed order skews the times on SQLite
 						began := time.Now()
 						advance(b, s, store.Scope{Name: way.name}, way.plan, first, batch, func(n int) *store.Entity {
 							if way.name == "attrib" && step > 0 {
