@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/handling"
+	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/rollback"
 	"github.com/onceflow/onceflow/internal/core/scheduler"
 	"github.com/onceflow/onceflow/internal/store"
@@ -22,6 +24,7 @@ type acker struct {
 	pipeline  *pipeline
 	marks     *rollback.Writer
 	heartbeat *heartbeat
+	sending   host.Lock   // keeps the answers in their order
 	answered  atomic.Bool // a caller has been sent an answer
 
 	cumulative bool   // the source's acks are
@@ -33,20 +36,8 @@ type acker struct {
 var errReconnected = fmt.Errorf("%w: the connection to NATS was lost", errRestart)
 
 func (a *acker) carryOut(actions *scheduler.Actions) {
-	a.marks.Flush()
-	for i, answer := range actions.Answers {
-		if a.cumulative && a.Broker.Reconnects() != a.reconnects {
-			a.life.fail(errReconnected)
-			break
-		}
-		if a.Broker.Connected() != nil || !a.notify(answer.Notice) { // the client would keep it for any length of time
-			a.pipeline.do(func(s *scheduler.Scheduler, _ time.Time) { s.Disconnected(actions.Answers[i:]) })
-			break
-		}
-		a.Broker.Answer(answer)
-	}
-	if actions.Notifies {
-		a.pipeline.do(func(s *scheduler.Scheduler, _ time.Time) { s.Notified() })
+	if actions.Answer {
+		a.sendAnswers()
 	}
 	a.report(actions.Outcomes)
 	if len(actions.Forgive) > 0 {
@@ -54,6 +45,26 @@ func (a *acker) carryOut(actions *scheduler.Actions) {
 	}
 	if actions.Rewind {
 		a.life.fail(scheduler.ErrGap)
+	}
+}
+
+// sendAnswers returns when all that the scheduler had for JetStream is sent, by this goroutine or
+// another, or is back at a closed gate.
+func (a *acker) sendAnswers() {
+	a.sending.Acquire(context.Background())
+	defer a.sending.Release()
+	answers := a.pipeline.takeAnswers()
+	a.marks.Flush()
+	for i, answer := range answers {
+		if a.cumulative && a.Broker.Reconnects() != a.reconnects {
+			a.life.fail(errReconnected)
+			return
+		}
+		if a.Broker.Connected() != nil || !a.notify(answer.Notice) { // the client would keep it for any length of time
+			a.pipeline.do(func(s *scheduler.Scheduler, _ time.Time) { s.Disconnected(answers[i:]) })
+			return
+		}
+		a.Broker.Answer(answer)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/scheduler"
 )
@@ -53,9 +54,16 @@ func (p *pipeline) do(call func(s *scheduler.Scheduler, now time.Time)) {
 	}
 	p.wake(now)
 	p.mu.Unlock()
-	if len(actions.Answers)+len(actions.Outcomes)+len(actions.Forgive) > 0 || actions.Rewind {
+	if actions.Answer || len(actions.Outcomes)+len(actions.Forgive) > 0 || actions.Rewind {
 		p.carryOut(new(actions))
 	}
+}
+
+// takeAnswers is not a call of do, which could have more answers sent before these.
+func (p *pipeline) takeAnswers() []broker.Answer {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.scheduler.TakeAnswers(p.host.Now())
 }
 
 // await is do, once a step's work is due.

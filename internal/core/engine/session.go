@@ -136,7 +136,7 @@ func (s *session) assemble(ctx context.Context) (err error) {
 	s.life = &life{values: context.WithoutCancel(ctx), pipeline: s.pipeline}
 	s.life.open, s.life.stop = context.WithCancelCause(ctx)
 	s.life.work, s.life.giveUp = context.WithCancel(s.life.values)
-	s.acker = &acker{env: s.env, life: s.life, pipeline: s.pipeline, marks: s.witness.marks, heartbeat: s.heartbeat}
+	s.acker = &acker{env: s.env, life: s.life, pipeline: s.pipeline, marks: s.witness.marks, heartbeat: s.heartbeat, sending: host.NewLock(s.Host)}
 	s.acker.cumulative, s.acker.reconnects = s.binding.source.AcksAll(), s.Broker.Reconnects()
 	s.pipeline.carryOut = s.acker.carryOut
 	s.watcher = &watcher{env: s.env, pipeline: s.pipeline, binding: s.binding, marks: s.witness.marks, world: s.world}

@@ -19,9 +19,11 @@ const AckWindow = 3 * time.Second
 // message with that sequence in its namesake.
 type ackGate struct {
 	until     time.Time
-	confirmed time.Time       // when the server last answered
-	shut      bool            // for good: a durable consumer has changed
-	late      []broker.Answer // few, since nothing is pulled while they wait
+	confirmed time.Time // when the server last answered
+	shut      bool      // for good: a durable consumer has changed
+	// waiting is the answers that have not been taken, in the order of their decisions. They are few,
+	// since nothing is pulled while the gate is closed.
+	waiting []broker.Answer
 }
 
 func (g *ackGate) open(now time.Time) bool { return !g.shut && now.Before(g.until) }
@@ -33,20 +35,23 @@ func (s *Scheduler) Confirmed(now, asked time.Time, ackWait time.Duration) {
 	if next := now.Add(s.ackWait / 8); next.Before(s.upkeepAt) {
 		s.upkeepAt = next
 	}
+	s.actions.Answer = len(s.gate.waiting) > 0
+}
+
+// TakeAnswers returns the answers that may be sent now. They must reach the server in their order, and
+// after those taken before: it obeys the last word on a message, and an ack may cover earlier notices.
+func (s *Scheduler) TakeAnswers(now time.Time) (answers []broker.Answer) {
 	if s.gate.open(now) {
-		s.actions.Answers, s.gate.late = append(s.actions.Answers, s.gate.late...), nil
+		answers, s.gate.waiting = s.gate.waiting, nil
 	}
+	return answers
 }
 
 // Disconnected closes the gate until the next confirmation, and takes back the answers that
 // could not be sent.
 func (s *Scheduler) Disconnected(unsent []broker.Answer) {
 	s.gate.until = time.Time{}
-	for _, a := range unsent {
-		if a.Verb != broker.Extend {
-			s.gate.late = append(s.gate.late, a)
-		}
-	}
+	s.gate.waiting = slices.DeleteFunc(slices.Concat(unsent, s.gate.waiting), func(a broker.Answer) bool { return a.Verb == broker.Extend })
 }
 
 // Changed says that no answer may ever be sent again.
@@ -56,21 +61,21 @@ func (s *Scheduler) Changed() { s.gate.shut = true }
 func (s *Scheduler) CanAck(now time.Time) bool { return s.gate.open(now) }
 
 // ack is the fourth step.
-func (s *Scheduler) ack(now time.Time, d *Delivery, outcome handling.Outcome, cause error, notice *broker.Notice) {
+func (s *Scheduler) ack(d *Delivery, outcome handling.Outcome, cause error, notice *broker.Notice) {
 	if d.Feed == Inbox {
 		delete(s.intake.inbox, d.Sequence)
 	}
-	s.answer(now, d, broker.Answer{Reply: d.Reply, Verb: broker.Ack, Notice: notice})
+	s.answer(d, broker.Answer{Reply: d.Reply, Verb: broker.Ack, Notice: notice})
 	s.actions.Outcomes = append(s.actions.Outcomes, Outcome{Meta: &d.Meta, Outcome: outcome, Cause: cause})
 }
 
 // ackItem acks a turn's message, and with it its producer's duplicates.
-func (s *Scheduler) ackItem(now time.Time, it *Item, outcome handling.Outcome, cause error) {
+func (s *Scheduler) ackItem(it *Item, outcome handling.Outcome, cause error) {
 	it.answered = true
-	s.ack(now, it.Delivery, outcome, cause, it.notice(it.Delivery, cause))
+	s.ack(it.Delivery, outcome, cause, it.notice(it.Delivery, cause))
 	for _, twin := range it.twins {
 		twin.Meta.Stamp = it.Meta.Stamp
-		s.ack(now, twin, handling.Duplicate, nil, it.notice(twin, cause))
+		s.ack(twin, handling.Duplicate, nil, it.notice(twin, cause))
 	}
 }
 
@@ -101,24 +106,20 @@ func (s *Scheduler) nak(now time.Time, d *Delivery, delay time.Duration) {
 	if d.Feed == Source && delay > AckWindow {
 		s.postponed[d.Sequence] = now.Add(delay)
 	}
-	s.answer(now, d, broker.Answer{Reply: d.Reply, Verb: broker.Nak, Delay: delay})
+	s.answer(d, broker.Answer{Reply: d.Reply, Verb: broker.Nak, Delay: delay})
 }
 
-func (s *Scheduler) answer(now time.Time, d *Delivery, a broker.Answer) {
+func (s *Scheduler) answer(d *Delivery, a broker.Answer) {
 	s.letGo(d)
 	if a.Verb == broker.Ack && s.isCumulative(d) {
 		s.cumulative.of(d.Sequence).ack = a
 	} else {
-		s.send(now, a)
+		s.send(a)
 	}
 }
 
-func (s *Scheduler) send(now time.Time, a broker.Answer) {
-	if s.gate.open(now) {
-		s.actions.Answers = append(s.actions.Answers, a)
-	} else {
-		s.gate.late = append(s.gate.late, a)
-	}
+func (s *Scheduler) send(a broker.Answer) {
+	s.gate.waiting, s.actions.Answer = append(s.gate.waiting, a), true
 }
 
 // extendDeliveries puts off the ack deadlines of what the worker holds. If only this worker has
@@ -130,6 +131,6 @@ func (s *Scheduler) extendDeliveries(now time.Time) {
 	stale := now.Add(-s.ackWait / 4)
 	for _, d := range s.lanes.inOrder(func(d *Delivery) bool { return d.touched.Before(stale) }) {
 		d.touched = now
-		s.actions.Answers = append(s.actions.Answers, broker.Answer{Reply: d.Reply, Verb: broker.Extend})
+		s.send(broker.Answer{Reply: d.Reply, Verb: broker.Extend})
 	}
 }

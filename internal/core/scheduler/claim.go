@@ -145,7 +145,7 @@ func (s *Scheduler) readAnswers(now time.Time, t *Turn, g *store.ClaimGroup) (le
 		case store.Finished:
 			if s.cfg.Rules.Duplicate(&it.Job) {
 				it.Meta.Stamp, it.result.Token = idgen.ID(answer.Token.Stamp), answer.Token
-				s.ackItem(now, it, handling.Duplicate, nil)
+				s.ackItem(it, handling.Duplicate, nil)
 			} else { // it comes round again, to let go of the key that its letter blocks
 				t.playable = min(t.playable, i)
 			}

@@ -97,7 +97,7 @@ func (s *Scheduler) Committed(now time.Time, c *Commit) {
 	if c.inTx {
 		s.handlers.running--
 	}
-	s.actions.Answers, s.actions.Outcomes = slices.Grow(s.actions.Answers, c.Messages()), slices.Grow(s.actions.Outcomes, c.Messages())
+	s.gate.waiting, s.actions.Outcomes = slices.Grow(s.gate.waiting, c.Messages()), slices.Grow(s.actions.Outcomes, c.Messages())
 	var took time.Duration
 	for i, t := range c.Turns {
 		switch g := &c.Groups[i]; {
@@ -125,7 +125,7 @@ func (s *Scheduler) answerAll(now time.Time, t *Turn) {
 		switch r := &it.result; {
 		case !it.leased:
 		case r.Final():
-			s.ackItem(now, it, r.Outcome, r.Err)
+			s.ackItem(it, r.Outcome, r.Err)
 		case r.Outcome == handling.Blocked:
 			t.rest = blocked
 		case r.Wait > 0:

@@ -15,8 +15,6 @@ type cumulative struct {
 	open []openDelivery
 	// acked is the highest sequence that one has covered.
 	acked uint64
-	// notifying says that notices are on their way out, which no later ack may overtake.
-	notifying bool
 }
 
 type openDelivery struct {
@@ -45,7 +43,7 @@ func (s *Scheduler) isCumulative(d *Delivery) bool { return s.cfg.Cumulative && 
 // ackRun acks the finished deliveries before the first that is not.
 func (s *Scheduler) ackRun(now time.Time) {
 	c := &s.cumulative
-	if len(c.open) == 0 || c.open[0].ack.Reply == "" || c.notifying || !s.gate.open(now) {
+	if len(c.open) == 0 || c.open[0].ack.Reply == "" || !s.gate.open(now) {
 		return
 	}
 	n := slices.IndexFunc(c.open, func(d openDelivery) bool { return d.ack.Reply == "" })
@@ -54,17 +52,13 @@ func (s *Scheduler) ackRun(now time.Time) {
 	}
 	for i, d := range c.open[:n] {
 		if d.ack.Notice != nil || i == n-1 {
-			s.actions.Answers, c.notifying = append(s.actions.Answers, d.ack), c.notifying || d.ack.Notice != nil
+			s.send(d.ack)
 		}
 	}
-	s.actions.Notifies = c.notifying
 	c.acked = max(c.acked, c.open[n-1].sequence)
 	clear(c.open[:n])
 	c.open = c.open[n:]
 }
-
-// Notified says that the answers of Actions that Notifies have been sent, or taken back.
-func (s *Scheduler) Notified() { s.cumulative.notifying = false }
 
 // FirstUnacked returns the lowest sequence that waits for a cumulative ack and has never had one, or zero.
 func (s *Scheduler) FirstUnacked() uint64 {

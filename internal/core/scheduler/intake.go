@@ -162,7 +162,7 @@ func (s *Scheduler) Delivered(now time.Time, deliveries []*Delivery) error {
 		switch {
 		case s.lanes.holds(d): // a copy, and the one ack settles both
 		case d.Skip != "":
-			s.ack(now, d, d.Skip, nil, nil)
+			s.ack(d, d.Skip, nil, nil)
 		case d.Retry > 0:
 			s.nak(now, d, d.Retry)
 		case s.replay.until != 0 && d.Sequence > s.replay.until:

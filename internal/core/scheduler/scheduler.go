@@ -22,7 +22,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/fault"
 	"github.com/onceflow/onceflow/internal/core/handling"
 	"github.com/onceflow/onceflow/internal/core/registry"
@@ -96,9 +95,8 @@ func New(now time.Time, cfg Config) *Scheduler {
 type Actions struct {
 	// Interrupts is turns whose handlers' contexts must be cancelled, with their Cause.
 	Interrupts []*Turn
-	Answers    []broker.Answer
-	// Notifies says that Notified must be called after the Answers.
-	Notifies bool
+	// Answer says that there are new answers for TakeAnswers.
+	Answer   bool
 	Outcomes []Outcome
 	// Forgive is leases that were lost by a worker that lives, so their messages did not kill it.
 	Forgive []store.Leased

@@ -52,12 +52,12 @@ func (s *Scheduler) spillQueues(now time.Time) {
 		return cmp.Or(len(b.queue)-len(a.queue), cmp.Compare(a.queue[0].place(), b.queue[0].place()))
 	})
 	for i := 0; i < len(long) && s.load.crowded(); i++ {
-		s.spillTail(now, long[i])
+		s.spillTail(long[i])
 	}
 }
 
 // spillTail leaves a lane its first message, and any that unblocks it.
-func (s *Scheduler) spillTail(now time.Time, ln *lane) {
+func (s *Scheduler) spillTail(ln *lane) {
 	if ln.spill == nil {
 		ln.spill, s.lanes.spilled = new(spill), append(s.lanes.spilled, ln)
 	}
@@ -76,18 +76,18 @@ func (s *Scheduler) spillTail(now time.Time, ln *lane) {
 		if d.Urgent {
 			ln.queue = append(ln.queue, d)
 		} else {
-			s.leave(now, ln.spill, d)
+			s.leave(ln.spill, d)
 		}
 	}
 }
 
 // leave gives a message back, for the server to keep until it is recalled.
-func (s *Scheduler) leave(now time.Time, sp *spill, d *Delivery) {
+func (s *Scheduler) leave(sp *spill, d *Delivery) {
 	delay := s.cfg.Lease // a timer or a redrive, which must not overtake what is spilled
 	if d.Feed == Source {
 		delay, sp.largest = 4*s.cfg.Lease+time.Duration(len(sp.sequences))*spillPace, max(sp.largest, d.Size)
 	}
-	s.answer(now, d, broker.Answer{Reply: d.Reply, Verb: broker.Nak, Delay: delay})
+	s.answer(d, broker.Answer{Reply: d.Reply, Verb: broker.Nak, Delay: delay})
 }
 
 // spills reports whether a delivery has been spilled, since it is not the next that its lane waits for.
@@ -112,7 +112,7 @@ func (s *Scheduler) spills(now time.Time, ln *lane, d *Delivery) bool {
 			sp.sequences = slices.Insert(sp.sequences, i, d.Sequence)
 		}
 	}
-	if s.leave(now, sp, d); ln.rest == recalling && sp.recalled == 0 {
+	if s.leave(sp, d); ln.rest == recalling && sp.recalled == 0 {
 		s.recallAgain(now, ln)
 	}
 	return true
@@ -127,7 +127,7 @@ func (s *Scheduler) recall(now time.Time, ln *lane) {
 	}
 	sp.recalled, sp.recalledAt = min(wanted, len(sp.sequences)), now
 	for _, seq := range sp.sequences[:sp.recalled] {
-		s.send(now, broker.Answer{Reply: s.cfg.AckSubject(seq, s.intake.number), Verb: broker.Nak})
+		s.send(broker.Answer{Reply: s.cfg.AckSubject(seq, s.intake.number), Verb: broker.Nak})
 	}
 	if !s.cfg.Policy.keepsOrder() { // any worker may get them
 		sp.sequences = sp.sequences[sp.recalled:]

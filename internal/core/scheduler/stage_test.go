@@ -68,7 +68,6 @@ func (s *stage) command(name string, args []string) {
 		"owned":     func(args []string) { s.s.Owned(s.now.Add(s.duration(args[0]))) },
 		"silence":   func([]string) { s.confirming = false },
 		"confirm":   func([]string) { s.confirming = true; s.s.Confirmed(s.now, s.now, lease) },
-		"notified":  func([]string) { s.s.Notified() },
 		"changed":   func([]string) { s.s.Changed() },
 		"stop":      func(args []string) { s.s.Stop(s.now.Add(s.duration(args[0]))) },
 		"abandon":   func([]string) { s.s.Abandon(fault.ErrLeaseLost) },
@@ -88,7 +87,11 @@ func (s *stage) act() {
 	for _, t := range actions.Interrupts {
 		s.say("interrupt: %v", t.Cause)
 	}
-	for _, a := range actions.Answers {
+	var answers []broker.Answer
+	if actions.Answer {
+		answers = s.s.TakeAnswers(s.now)
+	}
+	for _, a := range answers {
 		verb := map[broker.Verb]string{broker.Ack: "ack", broker.Nak: "nak", broker.Extend: "extend"}[a.Verb]
 		if a.Delay > 0 {
 			a.Reply += " for " + a.Delay.String()

@@ -39,7 +39,7 @@ var mutants = []struct {
 		name: "ack-before-commit",
 		patches: []overlay.Patch{{
 			File: "internal/core/scheduler/claim.go",
-			Old:  "s.runnable.push(t)", New: "s.runnable.push(t); for i := range t.items { s.ack(now, t.items[i].Delivery, handling.Skipped, nil, nil) }",
+			Old:  "s.runnable.push(t)", New: "s.runnable.push(t); for i := range t.items { s.ack(t.items[i].Delivery, handling.Skipped, nil, nil) }",
 		}},
 		play: func(r *rig) { r.crashAt(probe.Handled) }, finding: lost,
 	},

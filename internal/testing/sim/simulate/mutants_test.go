@@ -44,10 +44,10 @@ var producerMutants = []mutant{
 
 var mutants = []mutant{
 	{"scheduler/ack-before-commit", "lost crashed", "", core("scheduler/claim.go", "s.runnable.push(t)",
-		"s.runnable.push(t); for i := range t.items { s.ack(now, t.items[i].Delivery, handling.Skipped, nil, nil) }")},
+		"s.runnable.push(t); for i := range t.items { s.ack(t.items[i].Delivery, handling.Skipped, nil, nil) }")},
 	{"scheduler/ack-a-refused-commit", "lost", "short-lease,unordered,keyed,store-late,freeze", core("scheduler/commit.go", "case !g.Committed:", "case !g.Committed && false:")},
 	{"scheduler/no-ack-gate", "lost unnoticed", "short-lease,slow,source-recreated,nats-cut,freeze", core("scheduler/ack.go", "return !g.shut && now.Before(g.until)", "return true")},
-	{"scheduler/cumulative-ack-at-once", "lost unnoticed crashed", "plain,ordered,duplicate,fails,slow,kill,short-lease", core("scheduler/ack.go", "s.cumulative.of(d.Sequence).ack = a", "s.cumulative.of(d.Sequence).ack = a; s.send(now, a)")},
+	{"scheduler/cumulative-ack-at-once", "lost unnoticed crashed", "plain,ordered,duplicate,fails,slow,kill,short-lease", core("scheduler/ack.go", "s.cumulative.of(d.Sequence).ack = a", "s.cumulative.of(d.Sequence).ack = a; s.send(a)")},
 	{"scheduler/twins-in-one-turn", "doubled", "", core("scheduler/turn.go", "seen[d.Token]; known {", "seen[d.Token]; known && false {")},
 	{"scheduler/no-gap-check", "reordered", "short-lease,keyed,ordered,nats-loss", core("scheduler/policy.go", "d.Feed == Inbox || d.Number == deliveries+1", "true")},
 	{"scheduler/retry-out-of-order", "reordered lost", "", core("scheduler/commit.go", "|| s.cfg.Policy.keepsOrder() {", "{")},
