@@ -20,6 +20,8 @@ import (
 // refuses new ones until Start.
 type proxy struct {
 	*toxiproxy.Proxy
+	t       testing.TB
+	port    int
 	loss    atomic.Pointer[loss]
 	removal atomic.Pointer[removal]
 	newest  *wire // toxiproxy sets up a connection's two directions one after the other
@@ -55,7 +57,8 @@ func init() { toxics.Register("tap", new(tap)) }
 func newProxy(t testing.TB, upstream string) *proxy {
 	t.Helper()
 	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	p := &proxy{Proxy: toxiproxy.NewProxy(server, "proxy", fmt.Sprint("127.0.0.1:", testenv.Port(t)), upstream)}
+	port := testenv.Port(t)
+	p := &proxy{Proxy: toxiproxy.NewProxy(server, "proxy", fmt.Sprint("127.0.0.1:", port), upstream), t: t, port: port}
 	for _, direction := range []string{"upstream", "downstream"} {
 		toxic, err := p.Toxics.AddToxicJson(strings.NewReader(`{"type": "tap", "stream": "` + direction + `"}`))
 		if err != nil {
@@ -68,6 +71,12 @@ func newProxy(t testing.TB, upstream string) *proxy {
 	}
 	t.Cleanup(p.Stop)
 	return p
+}
+
+// Start listens, also after Stop.
+func (p *proxy) Start() error {
+	testenv.AwaitPort(p.t, p.port)
+	return p.Proxy.Start()
 }
 
 // tap is the toxic that applies a proxy's loss and removal to one direction.

@@ -58,6 +58,7 @@ func (s *NATSServer) Start() {
 	if s.running != nil {
 		return
 	}
+	AwaitPort(s.t, s.opts.Port)
 	srv, err := server.NewServer(s.opts.Clone())
 	must(s.t, err, "configure NATS")
 	s.running = srv

@@ -13,11 +13,8 @@ package testenv
 
 import (
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"testing"
 	"time"
 )
@@ -83,36 +80,6 @@ func Root(t testing.TB) string {
 	t.Fatalf("no go.mod in or above %s", startDir)
 	return ""
 }
-
-// Port reserves a loopback TCP port until the test ends, so that a server can
-// be restarted on it.
-//
-// The port lies below the kernel's ephemeral range, where no outgoing
-// connection can take it. Holding the UDP port of the same number keeps other
-// test processes away, and needs no cleaning up after a crash.
-func Port(t testing.TB) int {
-	t.Helper()
-	var err error
-	for range 1000 {
-		port := 12000 + rand.IntN(20000)
-		var reservation net.PacketConn
-		if reservation, err = net.ListenPacket("udp", loopback(port)); err != nil {
-			continue
-		}
-		var probe net.Listener
-		if probe, err = net.Listen("tcp", loopback(port)); err != nil {
-			_ = reservation.Close()
-			continue
-		}
-		_ = probe.Close()
-		t.Cleanup(func() { _ = reservation.Close() })
-		return port
-	}
-	t.Fatalf("no free loopback port: %v", err)
-	return 0
-}
-
-func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
 func must(t testing.TB, err error, format string, args ...any) {
 	t.Helper()
