@@ -119,7 +119,8 @@ func TestAHangingKeyFunctionIsNoProgress(t *testing.T) {
 	wantOut(t, r, ids...)
 }
 
-// lateClaims answers claims only after their leases have run out, while it is set.
+// lateClaims answers claims only after their leases have run out, while it is set. It does the same
+// with renewals, since one that overtook the handler would save the lease.
 type lateClaims struct {
 	store.Backend
 	late *atomic.Bool
@@ -129,6 +130,14 @@ func (b lateClaims) Claim(ctx context.Context, c *store.Claim) error {
 	err := b.Backend.Claim(ctx, c)
 	if b.late.Load() {
 		time.Sleep(c.Lease)
+	}
+	return err
+}
+
+func (b lateClaims) Renew(ctx context.Context, scope store.Scope, lease time.Duration, leased []store.Leased) error {
+	err := b.Backend.Renew(ctx, scope, lease, leased)
+	if b.late.Load() {
+		time.Sleep(lease)
 	}
 	return err
 }
