@@ -7,6 +7,9 @@ import (
 )
 
 // Share is a worker's turn at some partitions of a consumer. The zero Share is none.
+//
+// One with no partitions is a turn at healing the store. Only a later one of those takes its place,
+// in whatever epoch, so it stays ended even if a late SetEpoch brings its epoch back.
 type Share struct {
 	// Serial is higher for a later turn within an epoch.
 	Serial uint64
@@ -45,12 +48,12 @@ func (all Shares) With(scope Scope) (Shares, error) {
 	mine := scope.AppendShare(nil)
 	next := slices.Clone(mine)
 	for share := range slices.Chunk(all, shareSize) {
-		overlap := false
+		overlap := heals(share) && heals(mine)
 		for i, bits := range share[16:] {
 			overlap = overlap || bits&mine[16+i] != 0
 		}
 		switch {
-		case !bytes.Equal(share[:8], mine[:8]): // of another epoch
+		case !bytes.Equal(share[:8], mine[:8]) && !heals(share): // of another epoch
 		case !overlap:
 			next = append(next, share...)
 		case binary.BigEndian.Uint64(share[8:]) > scope.Share.Serial:
@@ -59,3 +62,5 @@ func (all Shares) With(scope Scope) (Shares, error) {
 	}
 	return next, nil
 }
+
+func heals(share []byte) bool { return [32]byte(share[16:]) == [32]byte{} }

@@ -6,12 +6,18 @@
 
 local mine = ARGV[3]
 
+-- One with no partitions is a turn at healing: see store.Share.
+local function heals(share)
+  return sub(share, 17) == string.rep('\0', SHARE - 16)
+end
+
 local function overlaps(share)
   for i = 17, SHARE do
     if bit.band(byte(share, i), byte(mine, i)) ~= 0 then
       return true
     end
   end
+  return heals(share) and heals(mine)
 end
 
 -- Lua compares text by the locale, and not by its bytes.
@@ -29,7 +35,7 @@ for i = 2, #KEYS do
   local all, kept = call('GET', name) or '', mine
   for at = 1, #all, SHARE do
     local share = sub(all, at, at + SHARE - 1)
-    if sub(share, 1, 8) == sub(mine, 1, 8) then
+    if sub(share, 1, 8) == sub(mine, 1, 8) or heals(share) then
       if not overlaps(share) then
         kept = kept .. share
       elseif later(share) then

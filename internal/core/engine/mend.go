@@ -156,9 +156,13 @@ func (m *mender) heal(ctx context.Context, b *binding, scope store.Scope, loss *
 		}) // if it is lost, the store refuses the next write
 	})
 
+	scope, err := m.nextTurn(ctx, scope)
+	if err != nil {
+		return err
+	}
 	restored, left, err := b.journal.Heal(ctx, scope, loss, alive)
-	if err == nil { // a store that has gone back again has lost the epoch too
-		err = m.Store.Verify(ctx, scope)
+	if err == nil { // this fails too if the store has gone back again, since it has then lost the epoch
+		_, err = m.nextTurn(ctx, scope)
 	}
 	if err != nil {
 		return err
@@ -177,4 +181,13 @@ func (m *mender) heal(ctx context.Context, b *binding, scope store.Scope, loss *
 		m.cfg.Logger.Warn("the store has been healed from the journal", "loss", loss.String(), "commits", restored)
 	}
 	return err
+}
+
+// nextTurn begins a turn at healing, and ends the last for good. A healing writes over whatever is
+// stored, so no late copy of its calls may be let in once workers have gone on.
+func (m *mender) nextTurn(ctx context.Context, scope store.Scope) (_ store.Scope, err error) {
+	if scope.Share.Serial, err = m.registry.NextHealing(ctx); err != nil {
+		return scope, err
+	}
+	return scope, m.Store.Admit(ctx, scope)
 }

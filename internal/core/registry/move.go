@@ -95,7 +95,7 @@ func (r Registry) UpdateOrigins(ctx context.Context, change func(*Origins)) erro
 }
 
 // local is the registers that speak of one store, and not of the consumer's data.
-var local = []string{"owner", "move", "origins", "unhealed"}
+var local = []string{"owner", "move", "origins", "healing", "unhealed"}
 
 // Portable returns the consumer's registers that go with it to another store, and their group.
 func (r Registry) Portable(ctx context.Context) (group string, values map[string][]byte, err error) {

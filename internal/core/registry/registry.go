@@ -1,6 +1,6 @@
 // Package registry is what the workers of a consumer tell each other, and their
 // operators, through the store's registers. Every value is JSON. The group
-// "consumer/NAME" holds binding, home, progress, owner, replay, unhealed, move,
+// "consumer/NAME" holds binding, home, progress, owner, replay, healing, unhealed, move,
 // origins, erasures, census, breakers and diagram; the group "workers/NAME" holds a heartbeat for each worker, and
 // "rates/NAME" the last slot of each group that has a rate.
 package registry

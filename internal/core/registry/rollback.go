@@ -98,3 +98,12 @@ func (r Registry) Unhealed(ctx context.Context, loss time.Time) (*Unhealed, erro
 func (r Registry) SetUnhealed(ctx context.Context, left Unhealed) error {
 	return write(ctx, r, "unhealed", left)
 }
+
+// NextHealing returns the serial of a new turn at healing the store. Should only this count have gone
+// back, as on one node of a cluster, each refused attempt brings it nearer.
+func (r Registry) NextHealing(ctx context.Context) (uint64, error) {
+	return update(ctx, r, "healing", func(serial *uint64, _ time.Time) error {
+		*serial++
+		return nil
+	})
+}

@@ -42,6 +42,21 @@ var shareCases = []testCase{
 		e.must(e.b.Admit(e.Context(), e.shareOf(1, 3))) // serials begin again
 	}},
 
+	{"a turn at healing stays ended when its epoch comes back", func(e *env) {
+		e = e.bound()
+		ended, last := e.shareOf(1), e.shareOf(2)
+		e.must(e.b.Admit(e.Context(), ended))
+		e.must(e.b.Admit(e.Context(), last))
+		e.scope.Epoch = 1
+		e.must(e.b.SetEpoch(e.Context(), e.scope))
+		e.must(e.b.Admit(e.Context(), e.shareOf(1, 3)))
+
+		e.must(e.b.SetEpoch(e.Context(), ended))
+		e.fails("a late Admit", e.b.Admit(e.Context(), ended), store.ErrDeposed)
+		e.fails("Verify", e.b.Verify(e.Context(), ended), store.ErrDeposed)
+		e.must(e.b.Verify(e.Context(), last))
+	}},
+
 	{"nothing is written once Admit returns", func(e *env) {
 		e = e.bound()
 		e.scope = e.shareOf(1, 0)
