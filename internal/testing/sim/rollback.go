@@ -24,6 +24,7 @@ import (
 type setbacks struct {
 	commits   []*commit      // that are in the store, if it may go back
 	undone    []*commit      // and not void
+	belated   []idgen.ID     // void letters that a worker may yet publish
 	listed    map[int64]bool // the timers that a worker has found due
 	revived   map[int64]bool // the timers that were cancelled, and are back until the store is mended
 	rollbacks int
@@ -245,7 +246,7 @@ func (w *world) voidUndone(replay *rollback.Replay, mute bool) {
 			}
 		}
 		for _, id := range c.letters {
-			w.voidLetter(replay, id)
+			w.voidLetter(id, slices.ContainsFunc(replay.Letters, func(d ownmsg.Letter) bool { return d.ID == id }))
 		}
 		for _, m := range c.dead {
 			w.expectAgain(replay, m)
@@ -264,12 +265,15 @@ func (w *world) expectAgain(replay *rollback.Replay, m *message) {
 	}
 }
 
-func (w *world) voidLetter(replay *rollback.Replay, id idgen.ID) {
+func (w *world) voidLetter(id idgen.ID, deleted bool) {
 	l := w.letters[id]
+	if l == nil {
+		w.belated = append(w.belated, id)
+	}
 	if l == nil || l.Timer == envelope.RepairTimer {
 		return
 	}
-	if !slices.ContainsFunc(replay.Letters, func(d ownmsg.Letter) bool { return d.ID == id }) {
+	if !deleted {
 		w.checkVoidLetter(l)
 	}
 	void := func(other *letter) bool { return other == l }

@@ -260,6 +260,9 @@ func (w *world) letterOf(m *natsmodel.Message) *letter {
 	if k := w.keyNamed(l.Key); k != nil {
 		k.troubled = true
 	}
+	if slices.Contains(w.belated, l.ID) {
+		w.voidLetter(l.ID, false)
+	}
 	return l
 }
 
