@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/onceflow/onceflow/internal/core/broker"
 	"github.com/onceflow/onceflow/internal/core/host"
 	"github.com/onceflow/onceflow/internal/core/registry"
@@ -35,14 +37,18 @@ type stage struct {
 	rulings                func(context.Context, []uint64) (map[uint64]registry.Rulings, time.Time, error)
 }
 
-func newStage(t *testing.T, subject string) *stage {
+func newStage(t *testing.T, subjects ...string) *stage {
 	s := &stage{Rig: rig.New(t), clock: &skipping{Host: host.Real}}
 	s.Store = memstore.New(s.clock.Now)
+	var entries []byte
+	for i, subject := range subjects {
+		entries = (&outbox.Entry{ID: int64(i + 1), Subject: subject}).Append(entries)
+	}
 	scope := store.Scope{Name: rig.Name}
 	s.OK(s.Claim(t.Context(), &store.Claim{Scope: scope, Fence: 1, Groups: []store.ClaimGroup{{Tokens: make([]store.ClaimToken, 1)}}}))
 	s.OK(s.Commit(t.Context(), &store.Commit{Scope: scope, Nonce: 1, Groups: []store.CommitGroup{{
 		Fence: 1, Tokens: []store.CommitToken{{Token: store.Token{State: store.Done}}},
-		Outbox: (&outbox.Entry{ID: 1, Subject: subject}).Append(nil), Entries: 1,
+		Outbox: entries, Entries: len(subjects),
 	}}}))
 	return s
 }
@@ -95,6 +101,19 @@ func TestASlowSweepDoesNotMakeTheNextSearchBeginTooLate(t *testing.T) {
 	now = now.Add(time.Millisecond) // the store rounds its clock down
 	if p := parcels[0]; p.Since.After(now) || p.Since.Before(p.Created.Add(time.Minute/2)) {
 		t.Fatalf("the parcel was made at %v, and at %v it says that nothing was sent before %v", p.Created, now, p.Since)
+	}
+}
+
+func TestAnEntryWhoseStreamStillDropsCopiesDoesNotHoldBackTheNextSearch(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, "out.old", "refused.young")
+	s.CreateStream(jetstream.StreamConfig{Name: "REFUSING", Subjects: []string{"refused.>"}, Duplicates: time.Hour, MaxMsgSize: 1})
+	s.clock.skip(time.Minute)
+	s.sweep()
+	parcels, _, err := s.Parcels(t.Context(), rig.Name, store.ParcelID{}, 1)
+	s.OK(err)
+	if p := parcels[0]; p.Since.Before(p.Created.Add(time.Minute / 2)) {
+		t.Fatalf("the parcel was made at %v, and its next search begins at %v", p.Created, p.Since)
 	}
 }
 

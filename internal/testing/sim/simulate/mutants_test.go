@@ -73,7 +73,6 @@ var mutants = []mutant{
 	{"engine/no-lapse-while-running", "doubled", "short-lease,short-retention,nats-cut,freeze", core("engine/progress.go", "return errLapsed", "return nil")},
 	{"engine/headers-only", "misjudged doubled", "short-lease,edit-durable", core("engine/intake.go", "if len(msg.Data) == 0 && msg.Header.Get(nats.MsgSize)", "if false && msg.Header.Get(nats.MsgSize)")},
 	{"engine/any-subject", "misjudged", "short-lease,edit-durable", core("engine/intake.go", "return subject.Matches(filter, msg.Subject)", `return subject.Matches(">", msg.Subject)`)},
-	{"relay/search-from-the-start", "stuck", "short-lease,edit-durable", core("relay/lookup.go", "case !old[e.parcel] && ", "case ")},
 	{"engine/no-horizon", "mistimed", "", core("engine/timers.go", "t.cfg.Name, horizon, timerBatch", "t.cfg.Name, now, timerBatch")},
 	{"engine/clear-unsent-timers", "lost", "short-lease,keyed,timer,output-full,nats-loss", core("engine/timers.go", "if stored {", "if stored || true {")},
 	{"engine/no-store-id", "lost doubled torn stuck exited", "short-lease,unordered,wrong-store", core("engine/bind.go", "made.scope = store.Scope{Name: b.cfg.Name, StoreID: id}", "made.scope = store.Scope{Name: b.cfg.Name}")},
@@ -98,7 +97,7 @@ var mutants = []mutant{
 	{"durable/any-start", "lost mistimed", "", core("durable/open.go", "if p.resume > 0 && !p.found.Created.Equal(t.Durable)", "if false && !p.found.Created.Equal(t.Durable)")},
 	{"durable/any-incarnation", "lost mistimed", "", core("durable/feed.go", "case !v.Durable.Created.Equal(f.Opened.Created), ", "case ")},
 	{"durable/any-settings", "lost mistimed stuck", "", core("durable/feed.go", "range f.faults(v.Durable.Config) {", "range f.faults(v.Durable.Config)[:0] {")},
-	{"durable/no-recount", "mistimed", "", core("durable/backlog.go", "if info.NumPending > 0 || info.Delivered.Stream >= last {", "if true {")},
+	{"durable/no-recount", "mistimed lost", "", core("durable/backlog.go", "if info.NumPending > 0 || info.Delivered.Stream >= last {", "if true {")},
 	{"durable/settle-the-unacked", "lost mistimed", "short-lease,unordered,slow,kill", core("durable/backlog.go", "if info.NumAckPending == 0 {", "if true {")},
 
 	{"ownership/no-epoch", "reordered stuck", "short-lease,ordered,freeze,store-late", core("ownership/ownership.go", "return e.Scope, err == nil, err\n}\n\nfunc (e exclusive) Renew",
