@@ -5,7 +5,8 @@ import "github.com/onceflow/onceflow/internal/testing/overlay"
 const plainSubjects, routed = "short-lease,plain-subjects,ordered,", "short-lease,routed,ordered,"
 
 var partitionMutants = []mutant{
-	{"partitions/no-fence", "reordered", plainSubjects + "keyed,busy,freeze,store-late", core("ownership/partitioned.go", ", Partitions: p.set.Bits}", "}")},
+	{"partitions/no-fence", "reordered", plainSubjects + "keyed,busy,freeze,store-late", core("ownership/partitioned.go", ", Partitions: p.set.Bits}",
+		", Partitions: func() (stray [32]byte) { n := p.cfg.Host.Nonce() % 256; stray[n/8] = 1 << (n % 8); return stray }()}")},
 	{"partitions/store-has-no-fence", "reordered", plainSubjects + "keyed,busy,freeze,store-late", memstore("memstore.go", "return sc.shares.Check(guard)", "return nil")},
 	{"partitions/no-agreement", "stuck", plainSubjects + "keyed,emits,resize", core("ownership/partitioned.go", "\tbalance(t)\n\treturn seat",
 		"t.Layout = p.seat.Layout; balance(t); return seat")},
